@@ -28,11 +28,11 @@ _MOST_PROCESSES = 4
 
 def _modules() -> dict[str, list[Any]]:
     """The kernels of each module."""
-    for module in pkgutil.iter_modules(kernels.__path__):
-        importlib.import_module(f"{kernels.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        importlib.import_module(module.name)
     modules: dict[str, list[Any]] = {}
     for dispatcher in KERNELS:
-        modules.setdefault(dispatcher.__module__.rpartition(".")[2], []).append(dispatcher)
+        modules.setdefault(dispatcher.__module__, []).append(dispatcher)
     return modules
 
 

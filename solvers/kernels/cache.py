@@ -1,10 +1,11 @@
 """Where compiled kernels are kept, and which processor they are compiled for."""
 
+import ast
 import functools
 import hashlib
+import importlib.util
 import os
 import platform
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ import llvmlite.binding
 import numba
 from numba.core.caching import UserProvidedCacheLocator
 
+_PACKAGE = __name__.partition(".")[0]
+_ROOT = Path(__file__).parents[__name__.count(".")]
 _X86_64_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 # The stand-in for the cache, if this process made one.
 TEMPORARY: list[tempfile.TemporaryDirectory[str]] = []
@@ -33,12 +36,41 @@ if os.environ.get("LABELFIELD_PORTABLE_KERNELS"):
     numba.config.reload_config()
 
 
+def _source_file(root: Path, module: str) -> Path | None:
+    path = root.joinpath(*module.split("."))
+    return next((file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()), None)
+
+
 @functools.cache
-def _source_hash(module: str) -> str:
-    """Covers the kernel modules that `module` imports: Numba itself only notices changes to the kernel's own file."""
-    source = Path(__file__).with_name(f"{module}.py").read_bytes()
-    imported = re.findall(rb"^from solvers\.kernels\.(\w+) import", source, re.MULTILINE)
-    return hashlib.sha256(source + "".join(_source_hash(name.decode()) for name in imported).encode()).hexdigest()
+def _imported_modules(root: Path, module: str) -> frozenset[str]:
+    """The modules under `root` that this one imports, however the import is spelt."""
+    file = _source_file(root, module)
+    assert file is not None
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    names: set[str] = set()
+    for statement in ast.parse(file.read_bytes()).body:
+        if isinstance(statement, ast.Import):
+            names.update(alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            origin = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
+            # What is imported from a package may be a module itself.
+            names.update([origin], (f"{origin}.{alias.name}" for alias in statement.names))
+    return frozenset(name for name in names if name.startswith(f"{_PACKAGE}.") and _source_file(root, name))
+
+
+def source_hash(module: str, root: Path = _ROOT) -> str:
+    """Covers `module` and all of our modules that it imports, directly or not.
+
+    Numba itself notices only changes to a kernel's own file, although helpers and constants from others are compiled
+    into it.
+    """
+    found, waiting = {module}, [module]
+    while waiting:
+        new = _imported_modules(root, waiting.pop()) - found
+        found |= new
+        waiting += new
+    files = filter(None, (_source_file(root, name) for name in sorted(found)))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
 
 
 @functools.cache
@@ -63,7 +95,8 @@ def _stand_in() -> Path:
 def cache_folder(module: str) -> Path:
     """The folder of one kernel module. One that was filled beforehand may be read-only."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    name = f"{module}-{hashlib.sha256((_source_hash(module) + _target()).encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256((source_hash(module) + _target()).encode()).hexdigest()
+    name = f"{module.rpartition('.')[2]}-{digest[:16]}"
     folder = Path(os.environ.get("LABELFIELD_CACHE_DIR") or caches / "labelfield", name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -78,12 +111,20 @@ def cache_folder(module: str) -> Path:
 class Locator(UserProvidedCacheLocator):  # type: ignore[misc]
     """Points Numba to `cache_folder`. Its own locators refuse a folder that they cannot write to."""
 
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)
+        self._module = function.__module__
+
     @classmethod
     def from_function(cls, function: Any, file: str) -> "Locator | None":
-        return cls(function, file) if function.__module__.startswith(f"{__package__}.") else None
+        return cls(function, file) if function.__module__.startswith(f"{_PACKAGE}.") else None
 
     def get_cache_path(self) -> str:
-        return str(cache_folder(Path(self._py_file).stem))
+        return str(cache_folder(self._module))
+
+    def get_source_stamp(self) -> int:
+        """The folder's name already covers the source. Numba's stamp, the file's date, changes with each install."""
+        return 0
 
 
 numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator,InTreeCacheLocator,UserWideCacheLocator"
