@@ -16,7 +16,7 @@ ENV LABELFIELD_CACHE_DIR=/opt/labelfield/kernels LABELFIELD_PORTABLE_KERNELS=1
 RUN if [ "$(uname -m)" = x86_64 ]; then targets="x86-64-v2 x86-64-v3"; else targets=generic; fi; \
     for target in $targets; do \
         NUMBA_CPU_NAME=$target /opt/labelfield/bin/python -P -c \
-            "from solvers.compiler import compile_kernels; compile_kernels()" || exit 1; \
+            "from solvers.runtime.compiler import compile_kernels; compile_kernels()" || exit 1; \
     done
 
 FROM ${BASE}

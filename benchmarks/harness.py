@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 
-from tests.servers import running_server
+from tests.support.servers import running_server
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, spatial
 from skimage import color, data
 
-from tests.oracle import table_of
+from tests.support.oracle import table_of
 
 
 @dataclass

@@ -23,8 +23,8 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import header, ms, multipart, peak_memory, post, row, service
-from tests.jobs import TEXTBOOK, submit
-from tests.servers import eventually, free_port, started, wait_until_ready
+from tests.support.jobs import TEXTBOOK, submit
+from tests.support.servers import eventually, free_port, started, wait_until_ready
 
 _EMPTY_APP = """
 import sys, fastapi, uvicorn

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import header, ms, multipart, post, row, service, timed
-from tests.oracle import grid_edges
+from tests.support.oracle import grid_edges
 
 SECONDS = 10
 _PEER = f"""

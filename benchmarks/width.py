@@ -14,7 +14,7 @@ import numpy as np
 from labelfield_client import Client
 
 from benchmarks.harness import header, ms, multipart, npy, peak_memory, post, row, service, timed
-from tests.servers import LABELFIELD
+from tests.support.servers import LABELFIELD
 
 SCALES = (0.01, 1, 10)
 SECONDS = 8

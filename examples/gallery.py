@@ -17,7 +17,7 @@ from matplotlib.image import imread
 from PIL import Image
 
 # The playground's cameraman: by Lav Varshney, CC0, from scikit-image.
-PHOTO = Path(__file__).parents[1] / "app/playground/camera.jpg"
+PHOTO = Path(__file__).parents[1] / "app/web/playground/camera.jpg"
 
 client, rng = Client(), np.random.default_rng(0)
 figure = Figure(figsize=(10, 4.05), dpi=100, layout="constrained")

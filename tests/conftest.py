@@ -6,8 +6,8 @@ os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import pytest
 
-from solvers.compiler import compile_kernels
-from tests.servers import running_server
+from solvers.runtime.compiler import compile_kernels
+from tests.support.servers import running_server
 
 
 @pytest.fixture(scope="session", autouse=True)

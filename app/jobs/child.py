@@ -26,19 +26,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from app.call import Call, MemoryAccount, limit_time
+from app.errors import Internal, problem_of
 from app.jobs.storage import Storage, StorageError, Unreadable
 from app.logs import configure_logs, fault_of, fields
-from app.payload import parse_document
-from app.problems import Internal, problem_of
-from app.results import dumps, trace_row
+from app.operations.call import Call, limit_time
+from app.operations.memory import MemoryAccount
+from app.operations.solve import Task, prepare
 from app.schemas.common import validated
 from app.schemas.request import SolveRequest
 from app.settings import Settings
-from app.solving import Task, prepare
-from solvers.compiler import compile_kernels
+from app.translation.payload import parse_document
+from app.translation.results import dumps, trace_row
+from solvers.engine.trace import Row
 from solvers.errors import Refusal, TooLarge
-from solvers.trace import Row
+from solvers.runtime.compiler import compile_kernels
 
 Value = TypeVar("Value")
 

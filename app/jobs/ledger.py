@@ -17,12 +17,12 @@ import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowSerializationFormat
 from dbos import error as dbos_error
 
+from app.errors import Busy, Conflict, NoResult, NotFinished, NotFound
 from app.jobs.record import Record, folder_of
 from app.jobs.storage import Storage, StorageError, Unreadable, fingerprint
 from app.logs import fields
-from app.payload import Payload
-from app.problems import Busy, Conflict, NoResult, NotFinished, NotFound
 from app.settings import Settings
+from app.translation.payload import Payload
 
 # Stored jobs are found by these names, so no release may change them.
 APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW = "labelfield", "1", "jobs", "job"

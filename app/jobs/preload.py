@@ -10,8 +10,8 @@ signal.signal(signal.SIGTERM, lambda number, frame: None)
 signal.signal(signal.SIGINT, lambda number, frame: None)
 # Requests that someone is waiting for come before jobs.
 os.nice(5)
-importlib.import_module("app.cli")
+importlib.import_module("app.cli.main")
 importlib.import_module("app.jobs.child")
-importlib.import_module("solvers.compiler").compile_kernels()
+importlib.import_module("solvers.runtime.compiler").compile_kernels()
 # Or each job's first collection would write to, and so copy, every page of these objects.
 gc.freeze()

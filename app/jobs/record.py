@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from dbos import WorkflowStatus
 
+from app.errors import Crashed, Internal
 from app.jobs.child import failure
-from app.problems import Crashed, Internal
 from app.schemas.jobs import State
 
 # A job that keeps taking its whole worker down must not go round for ever.

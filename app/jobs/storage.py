@@ -24,8 +24,8 @@ import orjson
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
-from app.payload import Payload
 from app.settings import Settings
+from app.translation.payload import Payload
 from solvers.errors import Reserve
 
 FORMAT = 1

@@ -10,10 +10,10 @@ from typing import Any
 from dbos import DBOS
 
 from app import metrics
+from app.errors import Busy
 from app.jobs.ledger import Ledger, timestamp
 from app.jobs.worker import Worker
 from app.logs import fields
-from app.problems import Busy
 from app.settings import Settings
 
 _FOLDER = re.compile(r"([0-9a-f]{32})-(\d+)")

@@ -12,14 +12,14 @@ from typing import Any
 from dbos import DBOS, DBOSPortableJSONSerializer, WorkflowSerializationFormat
 from dbos import error as dbos_error
 
-from app.call import MemoryPool
+from app.errors import Busy, Crashed, NotFound
 from app.jobs.child import failure
 from app.jobs.ledger import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW, Ledger
 from app.jobs.process import JobProcess, await_forkserver
 from app.jobs.record import MOST_STARTS, Record
 from app.logs import fields
 from app.metrics import JOB_SECONDS
-from app.problems import Busy, Crashed, NotFound
+from app.operations.memory import MemoryPool
 from app.settings import Settings
 
 _HEARTBEAT_SECONDS = 0.25

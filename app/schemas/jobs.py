@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from app.problems import Problem
+from app.schemas.problem import Problem
 from app.schemas.result import TraceRow
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]

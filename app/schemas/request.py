@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from app.schemas.common import AnyArray, Strict, documented_as
 from app.schemas.model import ModelSpec
-from solvers.method import Solver
-from solvers.registry import SOLVERS
+from solvers.engine.solver import Solver
+from solvers.strategies.registry import SOLVERS
 
 
 def _options_schema(solver: type[Solver]) -> type[Strict]:

@@ -1,13 +1,13 @@
-"""What the routes answer. These classes document the API; `app.results` writes it without them, for speed."""
+"""What the routes answer. These classes document the API; for speed, results are written without them."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypeAliasType
 
-from app.problems import Problem
 from app.schemas.common import Lists, Npy, Real
 from app.schemas.model import ModelSpec
+from app.schemas.problem import Problem
 from app.schemas.request import Extra
 
 ResultArray = TypeAliasType("ResultArray", Lists | Npy)
@@ -41,7 +41,7 @@ class Result(BaseModel):
     status: Literal["optimal", "feasible", "infeasible", "unknown"] = Field(
         description="`optimal` and `infeasible` are proved. `unknown`: no allowed labeling was found."
     )
-    stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "cancelled"]
+    stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "memory", "cancelled"]
     labeling: ResultArray | None = Field(description="Label indices shaped like the sites, or continuous values.")
     assignment: dict[str, str | int | float] | None = Field(None, description="When sites are named: each one's label.")
     energy: float | None = Field(description="Of the labeling, recomputed in float64 from the costs as they were sent.")
@@ -95,7 +95,8 @@ class SolverEntry(BaseModel):
     name: str
     summary: str
     guarantee: str
-    requires: list[str]
+    takes: list[str] = Field(description="The kinds of term that it takes. A model with any other is refused.")
+    requires: list[str] = Field(description="Further conditions on the model.")
     options: dict[str, dict[str, Any]] = Field(description="The JSON schema of each option.")
     provides: list[Extra] = Field(description="What it can `include`.")
     takes_initial: bool

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, local_energy, mark_stale, relabel
-from solvers.kernels.jit import F64, I32, U8, U32, U64, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.moves import corners
 from solvers.kernels.terms import Terms, copy, label_range, link, slots
+from solvers.runtime.jit import F64, I32, U8, U32, U64, inline, kernel
+from solvers.runtime.lanes import span
 
 _ALLOWANCE_BITS = 12
 # The quantiles of the exponential distribution.

@@ -7,8 +7,10 @@ import numpy as np
 
 from solvers.kernels.convolve import SCRATCH_ROWS as CONVOLVE_ROWS
 from solvers.kernels.convolve import convolve_named, reach, soft_convolve
-from solvers.kernels.jit import Floats, inline, kernel
-from solvers.kernels.lanes import (
+from solvers.kernels.terms import LINEAR, POTTS, Pairwise, add, copy, fill, lowest
+from solvers.kernels.trws import Beliefs, SweepPlan
+from solvers.runtime.jit import Floats, inline, kernel
+from solvers.runtime.lanes import (
     as_lanes,
     by_width,
     exponent_of,
@@ -21,8 +23,6 @@ from solvers.kernels.lanes import (
     total,
     two_to,
 )
-from solvers.kernels.terms import LINEAR, POTTS, Pairwise, add, copy, fill, lowest
-from solvers.kernels.trws import Beliefs, Plan
 
 SCRATCH_ROWS = CONVOLVE_ROWS + 3
 # In float32, exp(-cost) is a normal number up to a little above this cost.
@@ -99,7 +99,7 @@ _send = by_width(_send_lanes, _send_one)
 
 @kernel
 def pass_sums(
-    plan: Plan,
+    plan: SweepPlan,
     state: Beliefs,
     exchange: Exchange,
     pairwise: Pairwise,

@@ -11,9 +11,9 @@ import numpy as np
 
 from solvers.kernels.convolve import soft_lowest, soft_min
 from solvers.kernels.factor_graph import FactorGraph, labels_of
-from solvers.kernels.jit import F64, I32, I64, inline, kernel
-from solvers.kernels.lanes import lower, span
 from solvers.kernels.terms import best_label, copy, fill, lowest
+from solvers.runtime.jit import F64, I32, I64, inline, kernel
+from solvers.runtime.lanes import lower, span
 
 BLOCK = 2048
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
-from solvers.kernels.jit import F64, Floats, inline, kernel
-from solvers.kernels.lanes import higher, if_less, lower, span
-from solvers.kernels.terms import Terms, Unary, factors_of, has_own_table, label_range, link, slots, unary_row
+from solvers.kernels.terms import Terms, UnaryCosts, factors_of, has_own_table, label_range, link, slots, unary_row
+from solvers.runtime.jit import F64, Floats, inline, kernel
+from solvers.runtime.lanes import higher, if_less, lower, span
 
 _ROUNDING = 2.0**-50
 
@@ -72,7 +72,7 @@ def _term_extent(terms: Terms, shared: Extent, site: int, term: int, scratch: F6
 def survey(
     terms: Terms, shared: F64, scratch: F64, start: int, stop: int
 ) -> tuple[float, float, float, float, bool, bool]:
-    """The fields of `solvers.traits.CostRange`, over the terms whose first site lies in the range."""
+    """The fields of `solvers.model.traits.CostRange`, over the terms whose first site lies in the range."""
     floor: Tally = EMPTY_TALLY
     magnitude, negative, ceiling, whole, forbids = 0.0, 0.0, 0.0, True, False
     shared_extent = extent(shared)
@@ -104,7 +104,7 @@ def sample_spreads(terms: Terms, shared: F64, step: int, of_cliques: F64, of_sit
 
 
 @kernel
-def fit_parabolas(unary: Unary, centres: F64, curvatures: F64, scratch: F64, start: int, stop: int) -> bool:
+def fit_parabolas(unary: UnaryCosts, centres: F64, curvatures: F64, scratch: F64, start: int, stop: int) -> bool:
     """Whether each site's costs are convex in the label, with the allowed labels in one run. Stops at the first not.
 
     Notes each site's cheapest label, and the a of the parabola a·(label - centre)² that has its mean curvature.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied
-from solvers.kernels.jit import F64, I32, U8, inline, kernel
 from solvers.kernels.terms import LINEAR, Graph, Pairwise, link, slots
+from solvers.runtime.jit import F64, I32, U8, inline, kernel
 
 SCRATCH_PER_NEIGHBOUR = 12
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from solvers.kernels.jit import F64, inline
-from solvers.kernels.lanes import higher, like, lower, span
 from solvers.kernels.terms import (
     LINEAR,
     POTTS,
@@ -22,6 +20,8 @@ from solvers.kernels.terms import (
     lowest,
     table_layout,
 )
+from solvers.runtime.jit import F64, inline
+from solvers.runtime.lanes import higher, like, lower, span
 
 # Up to this label difference, trying each difference beats the lower envelope of parabolas.
 WIDEST_BAND = 24

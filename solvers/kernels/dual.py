@@ -10,9 +10,9 @@ import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
 from solvers.kernels.factor_graph import FactorGraph, labels_of
-from solvers.kernels.jit import F64, I64, inline, kernel
-from solvers.kernels.lanes import lower, span
 from solvers.kernels.terms import fill, lowest
+from solvers.runtime.jit import F64, I64, inline, kernel
+from solvers.runtime.lanes import lower, span
 
 
 class Dual(NamedTuple):

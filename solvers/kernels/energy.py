@@ -6,11 +6,10 @@ taken out again in any order, so a forbidden or huge cost leaves no trace once i
 
 import numpy as np
 
-from solvers.kernels.jit import F64, I32, U8, inline, kernel
 from solvers.kernels.terms import (
     UNCOMMITTED,
     Terms,
-    Unary,
+    UnaryCosts,
     add_row,
     adjacent,
     best_label,
@@ -24,6 +23,7 @@ from solvers.kernels.terms import (
     unary_row,
     weighted,
 )
+from solvers.runtime.jit import F64, I32, U8, inline, kernel
 
 Tally = tuple[float, float, float]
 EMPTY_TALLY = (0.0, 0.0, 0.0)
@@ -132,7 +132,7 @@ def tally_energy(terms: Terms, labeling: I32, start: int, stop: int) -> Tally:
 
 
 @kernel
-def cheapest_labels(unary: Unary, labeling: I32, scratch: F64, start: int, stop: int) -> None:
+def cheapest_labels(unary: UnaryCosts, labeling: I32, scratch: F64, start: int, stop: int) -> None:
     for site in range(start, stop):
         labeling[site] = best_label(unary_row(unary, site, scratch))
 

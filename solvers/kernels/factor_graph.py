@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from solvers.kernels.jit import F64, I32, I64, inline, kernel
+from solvers.runtime.jit import F64, I32, I64, inline, kernel
 
 
 class FactorGraph(NamedTuple):

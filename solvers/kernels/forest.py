@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.convolve import min_convolve, soft_convolve, soft_min
-from solvers.kernels.jit import F64, I32, I64, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.terms import (
     Factors,
     Terms,
-    Unary,
+    UnaryCosts,
     add,
     add_row,
     best_label,
@@ -29,6 +27,8 @@ from solvers.kernels.terms import (
     read_costs,
     slots,
 )
+from solvers.runtime.jit import F64, I32, I64, inline, kernel
+from solvers.runtime.lanes import span
 
 IS_FOREST, HAS_REPEATS, HAS_CYCLE = range(3)
 ROOT = -1
@@ -99,7 +99,7 @@ def grow_forest(terms: Terms, forest: Forest) -> int:
 
 
 @inline
-def belief_row(unary: Unary, forest: Forest, values: F64, site: int) -> F64:
+def belief_row(unary: UnaryCosts, forest: Forest, values: F64, site: int) -> F64:
     start, count = label_range(unary, site)
     row: F64 = span(values, forest.rows[site] if len(forest.rows) else start, count)
     return row
@@ -115,7 +115,14 @@ def _leads(forest: Forest, branch: int) -> bool:
 
 @inline
 def _entry_cost(
-    unary: Unary, factors: Factors, factor: int, entry: int, beliefs: F64, target: int, parent: int, from_parent: F64
+    unary: UnaryCosts,
+    factors: Factors,
+    factor: int,
+    entry: int,
+    beliefs: F64,
+    target: int,
+    parent: int,
+    from_parent: F64,
 ) -> tuple[float, int]:
     """A table entry plus what its sites but `target` believe of it, and `target`'s label in it."""
     cost, target_label = factors.tables[factors.table_starts[factor] + entry], 0
@@ -160,7 +167,7 @@ def _normalise(values: F64) -> float:
 
 
 @kernel
-def load_beliefs(unary: Unary, forest: Forest, passes: Passes, start: int, stop: int) -> None:
+def load_beliefs(unary: UnaryCosts, forest: Forest, passes: Passes, start: int, stop: int) -> None:
     first, last = label_range(unary, start), label_range(unary, stop - 1)
     read_costs(unary, first[0], span(passes.beliefs, first[0], last[0] + last[1] - first[0]))
     for site in range(start, stop):

@@ -1,7 +1,7 @@
 """Building and colouring adjacency."""
 
-from solvers.kernels.jit import I32, I64, inline, kernel
 from solvers.kernels.terms import Factors, Graph, adjacent, degree, fill
+from solvers.runtime.jit import I32, I64, inline, kernel
 
 
 @inline

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from solvers.kernels.jit import F64, inline, kernel
 from solvers.kernels.stability import Commitments, commit, committed_energy, refresh
 from solvers.kernels.terms import UNCOMMITTED, Terms, adjacent, degree
 from solvers.kernels.tournament import Tournament, lowest_key, set_key, winner
+from solvers.runtime.jit import F64, inline, kernel
 
 LOG_COLUMNS = ("energy", "uncommitted", "site", "label", "stability")
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, local_energy, mark_stale, merged, tally_move
-from solvers.kernels.jit import F64, I32, U8, kernel
 from solvers.kernels.terms import Terms, best_label
+from solvers.runtime.jit import F64, I32, U8, kernel
 
 SITE_BIT = 128
 

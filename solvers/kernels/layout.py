@@ -9,10 +9,10 @@ import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
 from solvers.kernels.graph import counts_to_starts
-from solvers.kernels.jit import F32, F64, I32, I64, Floats, kernel
-from solvers.kernels.lanes import LANES, lower, span
-from solvers.kernels.terms import Graph, Unary, add, fill, link, lowest, slots, unary_row
-from solvers.kernels.trws import Plan
+from solvers.kernels.terms import Graph, UnaryCosts, add, fill, link, lowest, slots, unary_row
+from solvers.kernels.trws import SweepPlan
+from solvers.runtime.jit import F32, F64, I32, I64, Floats, kernel
+from solvers.runtime.lanes import LANES, lower, span
 
 
 @kernel
@@ -44,7 +44,7 @@ class Links(NamedTuple):
 
 
 @kernel
-def link_nodes(plan: Plan, links: Links, ranks: I32, positions: I32) -> None:
+def link_nodes(plan: SweepPlan, links: Links, ranks: I32, positions: I32) -> None:
     """Fills the plan's slots, which start at 0, and `positions`: each slot's place in `links.ends`."""
     ends, used = links.ends, 0
     for rank in range(len(plan.order)):
@@ -68,7 +68,15 @@ def link_nodes(plan: Plan, links: Links, ranks: I32, positions: I32) -> None:
 
 @kernel
 def load_costs(
-    unary: Unary, sites: I32, rows: I64, scale: float, most: float, costs: Floats, scratch: F64, start: int, stop: int
+    unary: UnaryCosts,
+    sites: I32,
+    rows: I64,
+    scale: float,
+    most: float,
+    costs: Floats,
+    scratch: F64,
+    start: int,
+    stop: int,
 ) -> tuple[float, float]:
     """Fills a range of nodes with `min(scale · (cost - the site's lowest), most)`. `sites` is by cell, -1 where empty.
 
@@ -106,7 +114,7 @@ def load_weights(graph: Graph, sites: I32, scale: float, least: float, weights: 
 
 
 @kernel
-def sum_rows(unary: Unary, targets: I32, sums: F64, scratch: F64, start: int, stop: int) -> None:
+def sum_rows(unary: UnaryCosts, targets: I32, sums: F64, scratch: F64, start: int, stop: int) -> None:
     """Adds each site's row to the row of `sums` that `targets` names."""
     for site in range(start, stop):
         add(unary_row(unary, site, scratch), span(sums, targets[site] * unary.labels, unary.labels))

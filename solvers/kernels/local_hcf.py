@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.jit import F64, I32, I64, U8, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.stability import Commitments, commit_sites, committed_energy, refresh_sites
 from solvers.kernels.terms import UNCOMMITTED, Factors, Graph, Terms, adjacent, degree
+from solvers.runtime.jit import F64, I32, I64, U8, inline, kernel
+from solvers.runtime.lanes import span
 
 LOG_COLUMNS = ("energy", "uncommitted", "changed")
 # CANDIDATES may move next. STALE need a new stability. WAITING are unstable but above the threshold. TIED may commit

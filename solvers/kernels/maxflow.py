@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.kernels.jit import F64, I32, I64, U32, inline, kernel
-from solvers.kernels.lanes import span
+from solvers.runtime.jit import F64, I32, I64, U32, inline, kernel
+from solvers.runtime.lanes import span
 
 CUT_OFF = 2**30
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, mark_stale, merged, relabel
-from solvers.kernels.jit import I32, U8, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.maxflow import Arcs, Preflow
 from solvers.kernels.terms import Terms, adjacent, degree, edge_layout, label_range, link, slots, unary_cost, weighted
+from solvers.runtime.jit import I32, U8, inline, kernel
+from solvers.runtime.lanes import span
 
 # Tables that are modular on paper may miss by this much once their probabilities have become costs.
 _ROUNDING = 2.0**-48

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.jit import F64, I32, I64, U8, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.tournament import Tournament, lowest_key, set_key, winner
+from solvers.runtime.jit import F64, I32, I64, U8, inline, kernel
+from solvers.runtime.lanes import span
 
 WAITING, ELIMINATED, HELD = range(3)
 # A sketch's counters: the links in use, and the sites eliminated.

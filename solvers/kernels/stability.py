@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, local_energy, relabel, tallied, tally_move, tally_value
-from solvers.kernels.jit import F64, I32, I64, inline, kernel
-from solvers.kernels.lanes import higher, lower, span
 from solvers.kernels.terms import (
     UNCOMMITTED,
     Terms,
@@ -23,6 +21,8 @@ from solvers.kernels.terms import (
     unary_row,
     weighted,
 )
+from solvers.runtime.jit import F64, I32, I64, inline, kernel
+from solvers.runtime.lanes import higher, lower, span
 
 
 class Commitments(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.kernels.jit import F64, I32, I64, U8, U32, inline
-from solvers.kernels.lanes import lower, span, viewed
+from solvers.runtime.jit import F64, I32, I64, U8, U32, inline
+from solvers.runtime.lanes import lower, span, viewed
 
 UNCOMMITTED = -1
 TABLE, POTTS, LINEAR, QUADRATIC = range(4)
@@ -17,7 +17,7 @@ TABLE, POTTS, LINEAR, QUADRATIC = range(4)
 COST_TYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int32, np.uint16, np.uint8)))
 
 
-class Unary(NamedTuple):
+class UnaryCosts(NamedTuple):
     """Each site's costs, one after another. Evidence is already folded in as infinite costs."""
 
     data: U8
@@ -69,14 +69,14 @@ class Factors(NamedTuple):
 
 
 class Terms(NamedTuple):
-    unary: Unary
+    unary: UnaryCosts
     graph: Graph
     pairwise: Pairwise
     factors: Factors
 
 
 @inline
-def label_range(unary: Unary, site: int) -> tuple[int, int]:
+def label_range(unary: UnaryCosts, site: int) -> tuple[int, int]:
     """Where the site's row starts in any array shaped like the unary costs, and its length."""
     if len(unary.starts) == 0:
         return site * unary.labels, unary.labels
@@ -120,7 +120,7 @@ def best_label(costs: F64) -> int:
 
 
 @inline
-def read_costs(unary: Unary, start: int, out: F64) -> None:
+def read_costs(unary: UnaryCosts, start: int, out: F64) -> None:
     if unary.cost_type == 0:
         copy(span(viewed(unary.data, np.float64), start, len(out)), out)
     elif unary.cost_type == 1:
@@ -137,7 +137,7 @@ def read_costs(unary: Unary, start: int, out: F64) -> None:
 
 
 @inline
-def unary_row(unary: Unary, site: int, scratch: F64) -> F64:
+def unary_row(unary: UnaryCosts, site: int, scratch: F64) -> F64:
     """The site's costs in float64, as a view of `scratch`."""
     start, count = label_range(unary, site)
     row: F64 = span(scratch, 0, count)
@@ -146,7 +146,7 @@ def unary_row(unary: Unary, site: int, scratch: F64) -> F64:
 
 
 @inline
-def unary_cost(unary: Unary, site: int, label: int) -> float:
+def unary_cost(unary: UnaryCosts, site: int, label: int) -> float:
     index, sign = label_range(unary, site)[0] + label, -1.0 if unary.negated else 1.0
     if unary.cost_type == 0:
         return sign * float(viewed(unary.data, np.float64)[index])
@@ -204,7 +204,7 @@ def table_layout(
 
 @inline
 def edge_layout(
-    unary: Unary, pairwise: Pairwise, site: int, other: int, edge: int, first: bool
+    unary: UnaryCosts, pairwise: Pairwise, site: int, other: int, edge: int, first: bool
 ) -> tuple[int, int, int]:
     own, others = label_range(unary, site)[1], label_range(unary, other)[1]
     return table_layout(pairwise, unary.labels, edge, first, own, others)

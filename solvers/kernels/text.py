@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solvers.kernels.jit import F64, I64, U8, inline, kernel
+from solvers.runtime.jit import F64, I64, U8, inline, kernel
 
 _POWERS_OF_TEN = 10.0 ** np.arange(23)
 _SPACE, _COMMENT, _LINE_FEED, _RETURN, _PLUS, _MINUS, _POINT, _ZERO, _EXPONENT = b" #\n\r+-.0e"

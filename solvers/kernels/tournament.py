@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.jit import F64, inline
-from solvers.kernels.lanes import lower, span
+from solvers.runtime.jit import F64, inline
+from solvers.runtime.lanes import lower, span
 
 _FAN = 8
 

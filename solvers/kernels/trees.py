@@ -4,9 +4,9 @@ import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, local_energy, mark_stale, merged, relabel
 from solvers.kernels.forest import ROOT, Forest, Passes, backtrack, belief_row, propagate
-from solvers.kernels.jit import F64, I32, I64, U8, inline, kernel
-from solvers.kernels.lanes import span
 from solvers.kernels.terms import UNCOMMITTED, Terms, adjacent, copy, degree, fill, label_range, link, slots
+from solvers.runtime.jit import F64, I32, I64, U8, inline, kernel
+from solvers.runtime.lanes import span
 
 _UNSEEN = ROOT - 1
 

@@ -12,14 +12,14 @@ import numpy as np
 from solvers.kernels.convolve import SCRATCH_ROWS as CONVOLVE_ROWS
 from solvers.kernels.convolve import convolve_named, convolve_table, min_convolve
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
-from solvers.kernels.jit import I32, I64, Floats, inline, kernel
-from solvers.kernels.lanes import as_lanes, by_width, gathered, higher, if_less, like, lower, rotated, span, total
 from solvers.kernels.terms import LINEAR, POTTS, TABLE, Pairwise, add, add_row, copy, lowest, table_layout
+from solvers.runtime.jit import I32, I64, Floats, inline, kernel
+from solvers.runtime.lanes import as_lanes, by_width, gathered, higher, if_less, like, lower, rotated, span, total
 
 SCRATCH_ROWS = CONVOLVE_ROWS + 6
 
 
-class Plan(NamedTuple):
+class SweepPlan(NamedTuple):
     """The nodes' order and links. A slot is one end of an edge."""
 
     order: I32
@@ -88,7 +88,7 @@ _send, _add_costs = by_width(_send_lanes, _send_one), by_width(_add_costs_lanes,
 
 
 @inline
-def _decode(plan: Plan, state: Beliefs, pairwise: Pairwise, node: int, start: int, stop: int, costs: Any) -> None:
+def _decode(plan: SweepPlan, state: Beliefs, pairwise: Pairwise, node: int, start: int, stop: int, costs: Any) -> None:
     """Labels the node, given the labels behind it (slots `start` to `stop`) and the messages from ahead."""
     labeling, weights = as_lanes(state.labeling), as_lanes(state.weights)
     for slot in range(start, stop):
@@ -105,7 +105,14 @@ def _decode(plan: Plan, state: Beliefs, pairwise: Pairwise, node: int, start: in
 
 @kernel
 def sweep(
-    plan: Plan, state: Beliefs, pairwise: Pairwise, forward: bool, decode: bool, scratch: Floats, start: int, stop: int
+    plan: SweepPlan,
+    state: Beliefs,
+    pairwise: Pairwise,
+    forward: bool,
+    decode: bool,
+    scratch: Floats,
+    start: int,
+    stop: int,
 ) -> tuple[float, float]:
     """Sends the messages of `order[start:stop]`, in that order or its reverse. `scratch` has SCRATCH_ROWS rows.
 

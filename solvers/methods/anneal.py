@@ -10,10 +10,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from solvers.incumbent import Incumbent
-from solvers.method import Progress, Run, Solver, Steps, option
-from solvers.model import Model
-from solvers.walk import Chain
+from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.walk import Walk
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver, option
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model
 
 # Sweeps by default: as many as fit a fixed amount of work, within these limits.
 _WORK = 4e9
@@ -27,6 +30,7 @@ class Anneal(Solver):
     name = "anneal"
     summary = "Simulated annealing. `stop.iterations` or `stop.seconds` sets the length of its schedule."
     guarantee = "The best labeling seen. The same seed gives the same run, unless `stop.seconds` paces it."
+    takes = FACTOR_GRAPHS
     takes_initial = True
 
     seed: int = option(0, "Of the random numbers.", ge=0, le=2**53)
@@ -38,14 +42,14 @@ class Anneal(Solver):
     def steps(self, model: Model, run: Run) -> Steps:
         start = Incumbent(model, run)
         yield start.progress(0, 0)
-        chain = Chain(model, run, start.labeling.copy(), self.seed)
-        labeling, lowest, iteration = start.labeling, (start.energy, chain.energy), 0
+        walk = Walk(model, run, start.labeling.copy(), self.seed)
+        labeling, lowest, iteration = start.labeling, (start.energy, walk.energy), 0
         for iteration, cooled in enumerate(_schedule(model, run), 1):
-            temperature = chain.temperature(cooled)
-            details = {"changed": chain.sweep(temperature), "temperature": temperature}
-            energy = chain.energy if chain.model is model else model.energy(chain.labeling)
-            if improved := (energy, chain.energy) < lowest:
-                labeling, lowest = chain.labeling.copy(), (energy, chain.energy)
+            temperature = walk.temperature(cooled)
+            details = {"changed": walk.sweep(temperature), "temperature": temperature}
+            energy = walk.energy if walk.model is model else model.energy(walk.labeling)
+            if improved := (energy, walk.energy) < lowest:
+                labeling, lowest = walk.labeling.copy(), (energy, walk.energy)
             yield Progress(iteration, energy, labeling if improved else None, details=details)
         # The schedule ends at temperature 0, which is ICM.
         best = Incumbent(model, run, labeling.copy())

@@ -12,16 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from solvers.extras import probabilities
-from solvers.forests import rooted
+from solvers.algorithms.forests import rooted
+from solvers.algorithms.passing.grid import grid_network, repels, suits_lanes
+from solvers.algorithms.passing.network import Network, aligned, site_network
+from solvers.engine.extras import probabilities
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run, Stopped
+from solvers.engine.solver import Requirement, Solver, option
 from solvers.kernels.bp import FLOAT32_RANGE, SCRATCH_ROWS, Exchange, pass_sums
 from solvers.kernels.layout import gather_rows
 from solvers.kernels.terms import TABLE
-from solvers.method import DISCRETE, PAIRWISE, Progress, Requirement, Run, Solver, Steps, Stopped, option
 from solvers.methods.dp import Dp
-from solvers.model import Model
-from solvers.passing.grid import grid_network, repels, suits_lanes
-from solvers.passing.network import Network, aligned, site_network
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model
 
 _MOST_ITERATIONS = 200
 # A message this many nats high stands for a probability that float64 cannot tell from 0.
@@ -33,10 +36,11 @@ class Bp(Solver):
     name = "bp"
     summary = "Loopy belief propagation: approximate marginals on graphs too wide for exact ones."
     guarantee = "Exact on forests. Elsewhere none: the result says `approximate`."
+    takes = FACTOR_GRAPHS
     requires = (
-        DISCRETE,
         Requirement(
-            f"{PAIRWISE.description}, or no cycles", lambda model: None if rooted(model) else PAIRWISE.objection(model)
+            "no factors of three or more sites, or no cycles",
+            lambda model: "it has factors of three or more sites" if model.factor_count and not rooted(model) else None,
         ),
     )
     provides = frozenset({"marginals"})
@@ -66,13 +70,13 @@ class Bp(Solver):
 
         work = network.work * (3 if network.width > 1 else 8 + model.labels / 4)
         extras, labeling = partial(_marginals, network, exchange), model.first_guess()
-        yield Progress(0, model.energy(labeling), labeling, extras=extras)
+        yield Progress(0, model.energy(labeling), labeling, approximate=True, extras=extras)
         for iteration in itertools.count(1):
             changes = [
                 change for way in (True, False) for change in network.each_node(run, way, partial(send, way), work)
             ]
             labeling, final = network.labeling(), max(changes) <= self.tolerance
-            yield Progress(iteration, model.energy(labeling), labeling, final=final, extras=extras)
+            yield Progress(iteration, model.energy(labeling), labeling, final=final, approximate=True, extras=extras)
             if run.stop.iterations is None and iteration == _MOST_ITERATIONS:
                 raise Stopped("iterations")
 
@@ -88,4 +92,4 @@ def _marginals(network: Network, exchange: Exchange) -> dict[str, Any]:
         return {}
     starts = width * network.plan.rows[network.cells // width] + network.cells % width
     gather_rows(exchange.beliefs, starts, width, exchange.unit, beliefs, model.label_starts, model.label_counts)
-    return {"marginals": probabilities(beliefs, model.label_starts), "approximate": True}
+    return {"marginals": probabilities(beliefs, model.label_starts)}

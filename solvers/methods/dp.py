@@ -11,13 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from solvers.extras import Messages, check_reparameterization_size, probabilities, reparameterized, row_minima
-from solvers.forests import Rooted, backtrack, pass_in, rooted
+from solvers.algorithms.forests import Rooted, backtrack, pass_in, rooted
+from solvers.engine.extras import (
+    EdgeMessages,
+    check_reparameterization_size,
+    probabilities,
+    reparameterized,
+    row_minima,
+)
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.questions import EXTRAS
+from solvers.engine.run import Run, Stopped
+from solvers.engine.solver import Requirement, Solver
 from solvers.kernels.forest import ROOT, Forest, Passes
-from solvers.kernels.jit import F64
 from solvers.kernels.layout import gather_rows
-from solvers.method import DISCRETE, EXTRAS, Progress, Requirement, Run, Solver, Steps, Stopped
-from solvers.model import Model, spans, starts_of
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model, spans, starts_of
+from solvers.runtime.jit import F64
 
 _FROM_MIN_SUM = ("min_marginals", "messages", "reparameterization")
 _FROM_SUM_PRODUCT = ("marginals", "log_partition")
@@ -29,7 +39,8 @@ class Dp(Solver):
     name = "dp"
     summary = "Dynamic programming on chains, trees and forests."
     guarantee = "The optimum, and exact min-marginals, marginals and ln Z."
-    requires = (DISCRETE, FOREST)
+    takes = FACTOR_GRAPHS
+    requires = (FOREST,)
     provides = frozenset(EXTRAS)
 
     def memory(self, model: Model, run: Run) -> int:
@@ -93,7 +104,9 @@ def _min_sum_extras(
     return extras
 
 
-def _edge_messages(model: Model, tree: Rooted, passes: Passes, inward_offsets: F64, outward_offsets: F64) -> Messages:
+def _edge_messages(
+    model: Model, tree: Rooted, passes: Passes, inward_offsets: F64, outward_offsets: F64
+) -> EdgeMessages:
     """Of repeated edges, the first sends the message of them all and the others send zeros."""
     ends, starts, counts = model.edge_list().ends, model.label_starts, model.label_counts
     speaks = np.isin(np.arange(len(ends)), tree.kept_edges) if tree.merged else np.ones(len(ends), bool)
@@ -108,7 +121,7 @@ def _edge_messages(model: Model, tree: Rooted, passes: Passes, inward_offsets: F
         vector += sent
         vector[spans(places[:-1][~speaks], sizes[~speaks])] = 0
         vectors.append(vector)
-    return Messages(ends, *vectors)
+    return EdgeMessages(ends, *vectors)
 
 
 def _factor_messages(model: Model, forest: Forest, passes: Passes) -> list[F64]:

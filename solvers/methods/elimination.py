@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from solvers.algorithms.exact import buckets
+from solvers.algorithms.exact.factor_graph import Restriction, factor_graph, factor_graph_memory, restricted
+from solvers.engine.extras import probabilities, row_minima
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run, Stopped
+from solvers.engine.solver import Solver
 from solvers.errors import TooLarge
-from solvers.exact import buckets
-from solvers.exact.factor_graph import Restriction, factor_graph, factor_graph_memory, restricted
-from solvers.extras import probabilities, row_minima
-from solvers.kernels.jit import F64
-from solvers.method import Progress, Run, Solver, Steps, Stopped
-from solvers.model import NO_F64, Model
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import NO_F64, Model
+from solvers.runtime.jit import F64
 
 # No table may have more entries than two to this power.
 _MOST_BITS = 36
@@ -26,7 +29,7 @@ _CURE = "For a labeling use auto or exact, and for approximate marginals bp."
 
 class _Prepared(NamedTuple):
     core: Restriction
-    plan: buckets.Plan | None
+    plan: buckets.EliminationPlan | None
 
 
 def _too_wide(width: str, entries: str) -> TooLarge:
@@ -48,10 +51,12 @@ def _prepare(model: Model, run: Run) -> _Prepared:
             raise _too_wide(
                 f"about {bits / math.log2(model.labels):.0f}", f"more than 1e{(bits + 3) * math.log10(2):.0f}"
             )
-        run.reserve(factor_graph_memory(model), "elimination")
-        core = restricted(model, np.isfinite(factor_graph(model).costs), run)
-        run.check()
-        model.facts[_prepare] = _Prepared(core, buckets.plan_model(core.model, _MOST_BITS, run) if core.model else None)
+        with run.memory.scope():
+            run.reserve(factor_graph_memory(model), "elimination")
+            core = restricted(model, np.isfinite(factor_graph(model).costs), run)
+            run.check()
+            plan = buckets.plan_model(core.model, _MOST_BITS, run) if core.model else None
+        model.facts[_prepare] = _Prepared(core, plan)
     prepared: _Prepared = model.facts[_prepare]
     return prepared
 
@@ -61,6 +66,7 @@ class Elimination(Solver):
     name = "elimination"
     summary = "Bucket elimination, for any model of small width."
     guarantee = "The optimum, and exact min-marginals, marginals and ln Z."
+    takes = FACTOR_GRAPHS
     provides = frozenset({"min_marginals", "marginals", "log_partition"})
 
     def memory(self, model: Model, run: Run) -> int:
@@ -69,7 +75,7 @@ class Elimination(Solver):
             raise _too_wide(
                 f"more than {plan.width} in the best order found", f"more than {8 * 2.0**_MOST_BITS / model.labels:.0e}"
             )
-        return 64 * model.entries
+        return 64 * model.entries + factor_graph_memory(model)
 
     def is_quick(self, model: Model, run: Run) -> bool:
         plan = _prepare(model, run).plan
@@ -106,7 +112,7 @@ class Elimination(Solver):
 
 
 def _pass(
-    core: Restriction, plan: buckets.Plan | None, run: Run, soft: bool, marginals: bool
+    core: Restriction, plan: buckets.EliminationPlan | None, run: Run, soft: bool, marginals: bool
 ) -> tuple[np.ndarray, float, F64]:
     if core.model is None or plan is None:
         return core.expand(None), 0.0, NO_F64
@@ -114,7 +120,7 @@ def _pass(
     # Without the sites' minima, a constant at one site costs no precision at the others.
     minima = np.nan_to_num(row_minima(graph.costs, graph.label_starts))
     graph = graph._replace(costs=graph.costs - minima)
-    solved = buckets.Elimination(graph, plan, np.zeros(core.model.sites, np.int32), run, soft)
+    solved = buckets.BucketPass(graph, plan, np.zeros(core.model.sites, np.int32), run, soft)
     total = solved.total() + math.fsum(minima[graph.label_starts[:-1]])
     return core.expand(solved.labeling()), total, solved.marginals() if marginals and total < math.inf else NO_F64
 

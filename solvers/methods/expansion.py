@@ -10,10 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.cuts import cut_memory
-from solvers.incumbent import Incumbent
-from solvers.method import DISCRETE, PAIRWISE, Run, Solver, Steps
-from solvers.model import Model
+from solvers.algorithms.cuts import cut_memory
+from solvers.algorithms.incumbent import Incumbent
+from solvers.engine.progress import Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver
+from solvers.model.kinds import PAIRWISE_MODELS
+from solvers.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Expansion(Solver):
     name = "expansion"
     summary = "Alpha-expansion: lets one label at a time spread by a minimum cut."
     guarantee = "The energy never rises. With attracting Potts edges, its excess ends within twice the optimum's."
-    requires = (DISCRETE, PAIRWISE)
+    takes = PAIRWISE_MODELS
     takes_initial = True
 
     def memory(self, model: Model, run: Run) -> int:

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.cuts import best_mix, cut_memory
+from solvers.algorithms.cuts import best_mix, cut_memory
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Requirement, Solver
 from solvers.kernels.moves import is_submodular
 from solvers.kernels.terms import TABLE
-from solvers.method import DISCRETE, PAIRWISE, Progress, Requirement, Run, Solver, Steps
-from solvers.model import Model, fact
+from solvers.model.kinds import PAIRWISE_MODELS
+from solvers.model.model import Model, fact
 
 
 @fact
@@ -30,7 +33,8 @@ class GraphCut(Solver):
     name = "graph_cut"
     summary = "One minimum cut, for two labels whose edges favour agreement."
     guarantee = "The optimum."
-    requires = (DISCRETE, PAIRWISE, Requirement("two labels and submodular edges", _objection))
+    takes = PAIRWISE_MODELS
+    requires = (Requirement("two labels and submodular edges", _objection),)
 
     def memory(self, model: Model, run: Run) -> int:
         return cut_memory(model)

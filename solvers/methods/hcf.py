@@ -9,11 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from solvers.commitments import report, start_uncommitted
+from solvers.algorithms.commitments import report, start_uncommitted
+from solvers.engine.progress import Log, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver
 from solvers.kernels.hcf import LOG_COLUMNS, commit_in_turn, enqueue
 from solvers.kernels.tournament import lowest_key, tournament
-from solvers.method import Log, Run, Solver, Steps
-from solvers.model import Model
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Hcf(Solver):
     name = "hcf"
     summary = "Highest confidence first: always commits the site whose evidence is clearest."
     guarantee = "A local minimum that depends on no starting labeling."
+    takes = FACTOR_GRAPHS
 
     def memory(self, model: Model, run: Run) -> int:
         return 80 * model.sites

@@ -10,13 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from solvers.continuous import ContinuousModel
-from solvers.incumbent import Incumbent, visit_all
+from solvers.algorithms.incumbent import Incumbent, visit_all
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver, option
 from solvers.kernels.continuous import SCRATCH_PER_NEIGHBOUR, sweep_values
-from solvers.kernels.jit import I32
-from solvers.method import Progress, Run, Solver, Steps, option
-from solvers.model import Array, Model
-from solvers.traits import coding_sets
+from solvers.model.continuous import ContinuousModel
+from solvers.model.kinds import CONTINUOUS, FACTOR_GRAPHS
+from solvers.model.model import Array, Model
+from solvers.model.traits import coding_sets
+from solvers.runtime.jit import I32
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Icm(Solver):
     name = "icm"
     summary = "Iterated conditional modes: moves one site at a time to its best label."
     guarantee = "A local minimum: no change of a single site lowers the energy."
-    requires = ()
+    takes = FACTOR_GRAPHS | {CONTINUOUS}
     takes_initial = True
 
     schedule: Literal["serial", "coding"] = option(

@@ -9,7 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from solvers.commitments import refresh, report, start_uncommitted
+from solvers.algorithms.commitments import refresh, report, start_uncommitted
+from solvers.engine.progress import Log, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver, option
 from solvers.kernels.local_hcf import (
     ANY_UNSTABLE,
     CANDIDATES,
@@ -22,8 +25,8 @@ from solvers.kernels.local_hcf import (
     relist,
 )
 from solvers.kernels.stability import Commitments
-from solvers.method import Log, Run, Solver, Steps, option
-from solvers.model import Model
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model
 
 _LOG_ROWS = 4096
 
@@ -33,6 +36,7 @@ class LocalHcf(Solver):
     name = "local_hcf"
     summary = "Parallel HCF: every site that is surer than its neighbours commits at once."
     guarantee = "A local minimum that depends on no starting labeling."
+    takes = FACTOR_GRAPHS
 
     confidence: float | None = option(
         None,

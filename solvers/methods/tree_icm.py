@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.incumbent import Incumbent
+from solvers.algorithms.incumbent import Incumbent
+from solvers.engine.progress import Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver
 from solvers.kernels.energy import Tally
 from solvers.kernels.forest import SCRATCH_ROWS, Forest, Passes
-from solvers.kernels.jit import I64, U8
 from solvers.kernels.trees import improve_trees, split_into_trees
-from solvers.method import Run, Solver, Steps
-from solvers.model import NO_F64, NO_I64, Array, Model, fact, summed
-from solvers.parallel import in_parallel
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import NO_F64, NO_I64, Array, Model, fact, summed
+from solvers.runtime.jit import I64, U8
+from solvers.runtime.parallel import in_parallel
 
 
 class _Split(NamedTuple):
@@ -56,6 +59,7 @@ class TreeIcm(Solver):
     name = "tree_icm"
     summary = "ICM that gives a whole row, column or tree its best labels at once."
     guarantee = "A local minimum that no change of one of its trees, and so of no single site, improves."
+    takes = FACTOR_GRAPHS
     takes_initial = True
 
     def memory(self, model: Model, run: Run) -> int:

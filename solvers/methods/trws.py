@@ -13,16 +13,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.cuts import cut_memory
+from solvers.algorithms.cuts import cut_memory
+from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.passing.grid import suits_lanes, warm_network
+from solvers.algorithms.passing.network import Network, site_network
+from solvers.algorithms.patience import Patience
+from solvers.engine.extras import EdgeMessages
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver
 from solvers.errors import Refusal
-from solvers.extras import Messages
-from solvers.incumbent import Incumbent
-from solvers.kernels.jit import I32
-from solvers.method import DISCRETE, PAIRWISE, Progress, Run, Solver, Steps
-from solvers.model import Model, starts_of
-from solvers.passing.grid import suits_lanes, warm_network
-from solvers.passing.network import Network, site_network
-from solvers.patience import Patience
+from solvers.model.kinds import PAIRWISE_MODELS
+from solvers.model.model import Model, starts_of
+from solvers.runtime.jit import I32
 
 # Reading off a labeling costs as much as a pass, and late in a run it seldom brings anything new.
 _ALWAYS_DECODE = 24
@@ -35,7 +38,7 @@ class Trws(Solver):
     name = "trws"
     summary = "Sequential tree-reweighted message passing."
     guarantee = "A lower bound that never falls. On most pictures the labeling comes within a fraction of a percent."
-    requires = (DISCRETE, PAIRWISE)
+    takes = PAIRWISE_MODELS
     provides = frozenset({"messages"})
 
     def memory(self, model: Model, run: Run) -> int:
@@ -103,7 +106,7 @@ class Reweighting:
         progress.extras = lambda: {"messages": self.messages(Run())} if self.network else {}
         return progress
 
-    def messages(self, run: Run) -> Messages:
+    def messages(self, run: Run) -> EdgeMessages:
         """Both messages of each edge. It takes two more passes."""
         model, network = self.model, self.network
         assert network is not None
@@ -114,4 +117,4 @@ class Reweighting:
         for forward, side in ((True, 1 - earlier), (False, earlier)):
             network.sweep(run, forward)
             network.copy_messages(ends[edges, side], both, starts[side * len(ends) + edges])
-        return Messages(ends, both[: starts[len(ends)]], both[starts[len(ends)] :])
+        return EdgeMessages(ends, both[: starts[len(ends)]], both[starts[len(ends)] :])

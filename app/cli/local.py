@@ -1,0 +1,51 @@
+"""Answers a command's requests in this process."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import orjson
+
+from app.cli.engine import Document
+from app.cli.exits import failure_of
+from app.cli.request_file import Request
+from app.cli.terminal import note
+from app.errors import problem_of
+from app.operations.call import Call
+from app.operations.inspect import inspect_model
+from app.operations.memory import MemoryAccount
+from app.operations.solve import Task, prepare
+from app.schemas.common import validated
+from app.schemas.request import SolveRequest
+from app.settings import Settings
+from app.translation.payload import Payload
+from app.translation.results import dumps
+from solvers.errors import Refusal
+from solvers.runtime.compiler import compile_kernels
+
+
+class Local:
+    def __init__(self) -> None:
+        self._settings = Settings()
+        # Before any clock starts, so that neither compiling nor loading eats a time limit.
+        compile_kernels(
+            lambda done, total: note(f"Compiling kernels, which only the first run needs: {done} of {total}")
+        )
+
+    def inspect(self, request: Request) -> Document:
+        with self._task(request, lambda: False) as (task, call):
+            return inspect_model(task.named.model, call).model_dump()
+
+    def solve(self, request: Request, watch: Callable[[Document], None], cancelled: Callable[[], bool]) -> Document:
+        with self._task(request, cancelled) as (task, _):
+            return dict(orjson.loads(dumps(task.result(watch))))
+
+    @contextmanager
+    def _task(self, request: Request, cancelled: Callable[[], bool]) -> Iterator[tuple[Task, Call]]:
+        # Kernels take only writable arrays.
+        parts = {name: np.frombuffer(content, np.uint8).copy() for name, content in request.parts.items()}
+        call = Call(Payload(None, parts), self._settings, MemoryAccount(self._settings.max_memory), cancelled)
+        try:
+            yield prepare(validated(SolveRequest, request.document), call), call
+        except Refusal as refusal:
+            raise failure_of(problem_of(refusal)) from None

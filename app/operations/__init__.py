@@ -1,0 +1,1 @@
+"""What every interface calls: HTTP routes, jobs and the command line."""

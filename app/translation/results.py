@@ -1,0 +1,50 @@
+"""Writes a solution as the API's result."""
+
+import math
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.translation.arrays import json_array, npy_array, number
+from app.translation.extras import written_extra
+from app.translation.models import NamedModel
+from solvers.engine.driver import Solution
+from solvers.engine.trace import Row
+
+_MAY_BE_APPROXIMATE = ("marginals", "min_marginals", "log_partition", "samples")
+
+
+def dumps(document: Any) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def trace_row(row: Row) -> Row:
+    if math.isfinite(row["energy"] + row.get("lower_bound", 0) + row.get("stability", 0)):
+        return row
+    return {key: number(value) if isinstance(value, float) else value for key, value in row.items()}
+
+
+def result_of(solution: Solution, named: NamedModel, arrays: str, include: frozenset[str]) -> dict[str, Any]:
+    model, labeling, write = named.model, solution.labeling, npy_array if arrays == "npy" else json_array
+    if labeling is not None and model.mask is not None:
+        labeling = np.where(model.mask, labeling, -1)
+    result = {
+        "solver": solution.solver,
+        "status": solution.status,
+        "stopped": solution.stopped,
+        "labeling": None if labeling is None else write(labeling.reshape(model.shape)),
+        "energy": solution.energy,
+        "lower_bound": number(solution.lower_bound),
+        "iterations": solution.iterations,
+        "seconds": solution.seconds,
+        "trace": list(map(trace_row, solution.trace)),
+    }
+    if named.names.sites:
+        result["assignment"] = None if labeling is None else named.names.assignment(labeling)
+    for name in include:
+        extra = solution.extras.get(name)
+        result[name] = None if extra is None else written_extra(name, extra, named, write)
+    if solution.approximate or not include.isdisjoint(_MAY_BE_APPROXIMATE):
+        result["approximate"] = solution.approximate
+    return result

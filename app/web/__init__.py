@@ -1,0 +1,1 @@
+"""The HTTP service: its server, access rules, routes and playground."""

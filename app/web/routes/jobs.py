@@ -1,0 +1,197 @@
+"""The routes of jobs."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from starlette.types import Receive, Scope
+
+from app.errors import Busy, Conflict, Malformed, NoResult, NotFinished, NotFound
+from app.jobs.child import prepare_job
+from app.operations.call import Call
+from app.schemas.jobs import Job, JobList
+from app.schemas.request import SolveRequest
+from app.schemas.result import Result
+from app.translation.results import dumps
+from app.web.problems import documented
+from app.web.routes.document import CurrentCall, DocumentRoute, in_thread, json_response
+from app.web.service import Service
+from solvers.engine.run import Stopped
+from solvers.errors import Invalid, TooLarge, Unsupported
+from solvers.strategies.advice import check_fit
+
+if TYPE_CHECKING:
+    from app.jobs.record import Record
+
+_PLANNING_SECONDS = 2.0
+_CANCEL_WAIT_SECONDS = 3.0
+_KEEP_ALIVE_SECONDS = 15.0
+_LONGEST_POLL_SECONDS = 0.2
+_WHOLE_RESULT = 1 << 20
+
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], responses=documented(Invalid, Busy))
+
+
+class Caller(NamedTuple):
+    service: Service
+    owner: str
+    request_id: str
+    idempotency_key: bytes | None
+
+    def job(self, job_id: str) -> "Record":
+        return self.service.ledger.get(job_id, self.owner)
+
+
+async def _caller(request: Request) -> Caller:
+    state = request.scope["state"]
+    await state["service"].until_jobs_tried()
+    key = state["headers"].get(b"idempotency-key")
+    return Caller(state["service"], state["owner"], state["request_id"].decode(), key)
+
+
+CurrentCaller = Annotated[Caller, Depends(_caller)]
+JobId = Annotated[str, Path(description="As the submission returned it.")]
+
+
+class _SubmissionRoute(DocumentRoute):
+    async def respond(self, call: Call, scope: Scope, receive: Receive) -> Response:
+        """Never inline: a submission waits for the disk, and cannot be started again."""
+        caller = await _caller(Request(scope))
+        return await in_thread(lambda call: self.work(call, caller), call, caller.service, receive)
+
+
+def submit_job(body: SolveRequest, call: CurrentCall, caller: CurrentCaller) -> Response:
+    """Checks a request as `/v1/solve` would, stores it and queues it. From the 202 on, the job outlasts any crash."""
+    ledger = caller.service.ledger
+    with call.memory.scope():
+        _check(body, call)
+    job = ledger.submit(call.payload, caller.owner, caller.idempotency_key, caller.request_id)
+    response = json_response(job.shown(), 202)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return response
+
+
+def _check(body: SolveRequest, call: Call) -> None:
+    task = prepare_job(body, call)
+    check_fit(task.named.model, task.solver, task.run)
+    # The solver's memory need not be free now, but it must fit at all. If that is long to work out, the job does it.
+    task.run.deadline = min(task.run.deadline, time.perf_counter() + _PLANNING_SECONDS)
+    with suppress(Stopped):
+        call.memory.check(task.solver.memory(task.named.model, task.run), task.solver.name)
+
+
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "schema": {"type": "string"},
+    "description": "Sending the same request with the same key again returns the first job, for as long as it is kept.",
+}
+_LOCATION = {"Location": {"description": "The job's path.", "schema": {"type": "string"}}}
+router.add_api_route(
+    "",
+    submit_job,
+    methods=["POST"],
+    status_code=202,
+    response_model=Job,
+    responses={202: {"headers": _LOCATION}} | documented(Malformed, Conflict, TooLarge, Invalid, Unsupported),
+    openapi_extra={"parameters": [_IDEMPOTENCY_KEY]},
+    route_class_override=_SubmissionRoute,
+)
+
+
+@router.get("", response_model=JobList)
+def list_jobs(
+    caller: CurrentCaller,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Annotated[str, Query(pattern="^([0-9]{1,13}-[0-9]{1,20})?$", description="A page's `next`.")] = "",
+) -> Response:
+    """The caller's jobs, newest first."""
+    created, _, submitted = cursor.partition("-")
+    jobs, more = caller.service.ledger.page(caller.owner, limit, (int(created), int(submitted)) if cursor else None)
+    following = "-".join(map(str, jobs[-1].position)) if more else None
+    return json_response({"jobs": [job.shown() for job in jobs], "next": following})
+
+
+@router.get("/{id}", response_model=Job, responses=documented(NotFound))
+def get_job(id: JobId, caller: CurrentCaller) -> Response:
+    """A job's state and latest progress."""
+    return json_response(caller.job(id).shown())
+
+
+@router.get("/{id}/result", response_model=Result, responses=documented(NotFound, NotFinished, NoResult))
+def get_job_result(id: JobId, caller: CurrentCaller) -> Response:
+    """What `/v1/solve` would have answered. A job that was cancelled as it ran has its best labeling so far."""
+    size, chunks = caller.service.ledger.result(caller.job(id))
+    if size <= _WHOLE_RESULT:
+        return Response(b"".join(chunks), media_type="application/json")
+    return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type="application/json")
+
+
+_EVENT_FIELDS = {"event": {"enum": ["progress", "done"]}, "data": {"type": "string", "description": "JSON"}}
+_EVENTS = {"content": {"text/event-stream": {"schema": {"type": "object", "properties": _EVENT_FIELDS}}}}
+
+
+@router.get("/{id}/events", response_class=Response, responses={200: _EVENTS} | documented(NotFound))
+async def follow_job(id: JobId, caller: CurrentCaller) -> Response:
+    """Server-sent events: `progress` with the latest trace row, up to four times a second, then `done` with the job.
+
+    A stream that ends without `done` was cut off, by a restart or a deletion. Ask again.
+    """
+    job = await asyncio.to_thread(caller.job, id)
+    return EventSourceResponse(_events(job, caller), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+def _event(name: str, data: Any) -> bytes:
+    return format_sse_event(event=name, data_str=dumps(data).decode())
+
+
+async def _changes(job: "Record", caller: Caller) -> AsyncIterator["Record"]:
+    """The job, read again and again until it is finished, deleted or the service stops. Quickly at first."""
+    for turn in itertools.count():
+        yield job
+        if job.finished or caller.service.stopping:
+            return
+        await asyncio.sleep(min(0.005 + 0.002 * turn, _LONGEST_POLL_SECONDS))
+        try:
+            job = await asyncio.to_thread(caller.job, job.id)
+        except NotFound:
+            return
+        except Busy:
+            await asyncio.sleep(1)
+
+
+async def _events(first: "Record", caller: Caller) -> AsyncIterator[bytes]:
+    told, spoke = None, time.monotonic()
+    async for job in _changes(first, caller):
+        if job.progress and job.progress != told:
+            told, spoke = job.progress, time.monotonic()
+            yield _event("progress", told)
+        if job.finished:
+            yield _event("done", job.shown())
+        elif time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
+            spoke = time.monotonic()
+            yield KEEPALIVE_COMMENT
+
+
+@router.post("/{id}/cancel", response_model=Job, responses=documented(NotFound))
+async def cancel_job(id: JobId, caller: CurrentCaller) -> Response:
+    """Stops a job and keeps its best labeling so far. Answers once it has stopped, or else after three seconds."""
+    job = await asyncio.to_thread(lambda: caller.service.ledger.cancel(caller.job(id)))
+    deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
+    async for latest in _changes(job, caller):
+        job = latest
+        if time.monotonic() > deadline:
+            break
+    return json_response(job.shown())
+
+
+@router.delete("/{id}", status_code=204, responses=documented(NotFound))
+def delete_job(id: JobId, caller: CurrentCaller) -> None:
+    """Stops a job, and removes it with its request and result."""
+    caller.service.ledger.remove(caller.job(id))

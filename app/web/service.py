@@ -1,0 +1,141 @@
+"""What one running process holds, and how it starts and stops."""
+
+import asyncio
+import gc
+import logging
+import multiprocessing.util
+import os
+import shutil
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from app import metrics
+from app.errors import Busy
+from app.logs import fields
+from app.operations.memory import MemoryPool
+from app.settings import Settings
+from solvers.runtime import cache
+from solvers.runtime.compiler import compile_kernels
+
+if TYPE_CHECKING:
+    from app.jobs.ledger import Ledger
+    from app.jobs.worker import Worker
+
+_LONGEST_RETRY = 10.0
+
+_log = logging.getLogger("labelfield")
+
+
+def _show_progress(done: int, total: int) -> None:
+    _log.info("Compiling kernels, which only the first start needs: %d of %d", done, total)
+
+
+class Service:
+    """Solving never depends on jobs: they start once the kernels are ready, and keep trying while they cannot."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.memory = settings, MemoryPool(settings.max_memory)
+        self.solving: set[threading.Event] = set()  # setting one cancels its request
+        self.ready = self.stopping = False
+        self._loaded, self._tried_jobs = asyncio.Event(), asyncio.Event()
+        self._ledger: Ledger | None = None
+        self._worker: Worker | None = None
+        self._worker_stopped: asyncio.Future[None] | None = None
+
+    def start(self) -> None:
+        # By default, a batch or a large JSON body sets off one full collection after another.
+        gc.set_threshold(50_000, 20, 100)
+        metrics.READY.set_function(lambda: self.ready)
+        metrics.MEMORY_LIMIT.set(self.memory.limit)
+        metrics.MEMORY_RESERVED.set_function(lambda: self.memory.taken)
+        metrics.REQUESTS_SOLVING.set_function(lambda: len(self.solving))
+        self._starting = asyncio.ensure_future(self._start())
+
+    async def _start(self) -> None:
+        try:
+            await asyncio.to_thread(compile_kernels, _show_progress)
+        except Exception:
+            _log.exception("The kernels cannot be compiled")
+            exit_now(1)
+        # What is loaded stays, so collections need not look at it.
+        gc.freeze()
+        self.ready = True
+        self._loaded.set()
+        _log.info("Ready")
+        delay = 0.25
+        while True:
+            try:
+                await asyncio.to_thread(self._start_jobs)
+                return
+            except Exception as error:
+                _log.error("Jobs are unavailable", extra=fields(error=str(error), retry_in=delay))
+            finally:
+                self._tried_jobs.set()
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_RETRY)
+
+    def _start_jobs(self) -> None:
+        if self.settings.job_slots:
+            from app.jobs.process import start_forkserver
+
+            start_forkserver()
+        # Importing DBOS takes most of a second, which the first solve should not wait for.
+        from app.jobs.ledger import Ledger
+        from app.jobs.upkeep import Upkeep
+        from app.jobs.worker import Worker
+
+        ledger = Ledger(self.settings)
+        if self.settings.job_slots and not self.stopping:
+            self._worker = Worker(ledger, self.settings, self.memory)
+        Upkeep(ledger, self.settings, self._worker).start()
+        self._ledger = ledger
+        gc.freeze()
+        _log.info("Jobs are ready", extra=fields(slots=self.settings.job_slots))
+
+    async def until_ready(self) -> None:
+        await self._loaded.wait()
+        if not self.ready:
+            raise Busy("The service is stopping.")
+
+    async def until_jobs_tried(self) -> None:
+        await self._tried_jobs.wait()
+
+    @property
+    def ledger(self) -> "Ledger":
+        if self._ledger is None:
+            raise Busy("Jobs are unavailable: their database or storage cannot be opened. The log has the cause.")
+        return self._ledger
+
+    def begin_stop(self) -> None:
+        """Gives work the grace period. After it, requests answer with their best so far, and jobs are queued again."""
+        if self.stopping:
+            return
+        _log.info("Stopping")
+        self.stopping = True
+        self._starting.cancel()
+        self._loaded.set()
+        self._tried_jobs.set()
+        asyncio.get_running_loop().call_later(self.settings.grace, self._cancel_requests)
+        if self._worker:
+            self._worker_stopped = asyncio.ensure_future(asyncio.to_thread(self._worker.stop))
+
+    def _cancel_requests(self) -> None:
+        for cancel in self.solving:
+            cancel.set()
+
+    async def stop(self) -> None:
+        self.begin_stop()
+        if self._worker_stopped:
+            # With the database away this cannot end, and the jobs are taken over later instead.
+            await asyncio.wait([self._worker_stopped], timeout=self.settings.grace + 3)
+        _log.info("Stopped")
+
+
+def exit_now(code: int) -> None:
+    """Does not wait for threads that are compiling or waiting on a database. Child processes end with this one."""
+    for folder in cache.TEMPORARY:
+        folder.cleanup()
+    with suppress(OSError):
+        shutil.rmtree(multiprocessing.util.get_temp_dir())
+    os._exit(code)

@@ -1,0 +1,170 @@
+"""Planning and running bucket elimination, on a whole model or on a region of it."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.algorithms.exact.factor_graph import components, factor_graph
+from solvers.engine.run import Run
+from solvers.kernels.buckets import BLOCK, Buckets, Work, choose_labels, fill_buckets, pass_buckets
+from solvers.kernels.factor_graph import FactorGraph
+from solvers.kernels.ordering import (
+    FINISHED,
+    ORDERED,
+    TOO_WIDE,
+    UNFINISHED,
+    Sketch,
+    link_sites,
+    order_sites,
+    score_sites,
+)
+from solvers.kernels.tournament import tournament
+from solvers.model.model import CHUNK_WORK, NO_F64, Array, Model, spans, starts_of
+from solvers.runtime.jit import F64, I32
+
+# Below this many entries, a better order would save less than the search for it costs.
+_SMALL_PLAN = 20_000
+_MOST_ORDERS = 24
+_SITES_PER_CHUNK = 10_000
+# Entries that take about a tenth of a second: no other method is worth trying first.
+QUICK_WORK = 3e7
+
+
+class EliminationPlan(NamedTuple):
+    """An elimination order with its separators. It is not `complete` if the search gave up on a table too large."""
+
+    order: I32
+    starts: Array
+    separators: I32
+    sizes: F64  # of each bucket's message
+    work: float  # entries to compute
+    complete: bool
+
+    @property
+    def width(self) -> int:
+        return int(np.diff(self.starts).max(initial=0))
+
+    @property
+    def memory(self) -> int:
+        return 8 * int(self.sizes.sum())
+
+
+def _spare_links(limit: float, sites: int) -> int:
+    """Room for the links that elimination adds. Only a narrow model can be large, so there it is less."""
+    return min(int(2 * limit) * sites, 2_000_000 + 12 * sites)
+
+
+def plan_region(
+    graph: FactorGraph, region: I32, limit: float, biases: F64, run: Run, by_fill: bool = True, appeal: F64 = NO_F64
+) -> EliminationPlan:
+    """An order for `region` whose tables have at most `limit` bits. See `order_sites` for `appeal`."""
+    sites, count = len(graph.label_starts) - 1, len(region)
+    places = np.full(sites, -1, np.int32)
+    places[region] = np.arange(count, dtype=np.int32)
+    orders, counts = np.diff(graph.starts), np.diff(graph.label_starts).astype(np.float64)
+    members = graph.members.take(spans(graph.member_starts[region], np.diff(graph.member_starts)[region]))
+    room = min(count * count, int((orders.take(members) - 1).sum()) + _spare_links(limit, count)) + 8192
+    sketch = Sketch(
+        region,
+        places,
+        states=np.zeros(count, np.uint8),
+        bits=np.log2(counts.take(region)),
+        reach=np.zeros(count),
+        biases=biases,
+        first_links=np.full(count, -1, np.int32),
+        next_links=np.empty(room, np.int32),
+        link_ends=np.empty(room, np.int32),
+        pairs=np.zeros(1 << room.bit_length(), np.int64),
+        queue=tournament(count),
+        counters=np.zeros(2, np.int64),
+        order=np.empty(count, np.int32),
+        scope_starts=np.zeros(count + 1, np.int64),
+        scopes=np.empty(room + count, np.int32),
+        near=np.empty(count + 65, np.int32),
+    )
+    state = TOO_WIDE
+    if all(run.in_turn(partial(link_sites, graph, sketch), count, _SITES_PER_CHUNK)):
+        run.in_turn(partial(score_sites, sketch, limit, by_fill), count, _SITES_PER_CHUNK)
+        state = UNFINISHED
+    while state == UNFINISHED:
+        run.check()
+        state = order_sites(sketch, limit, by_fill, appeal, 2 * CHUNK_WORK)
+    done = sketch.counters[ORDERED]
+    order, scopes = region.take(sketch.order[:done]), sketch.scopes[: sketch.scope_starts[done]]
+    # Sites that were held later on drop out of the separators they were in.
+    stays = np.isin(scopes, sketch.order[:done]) if len(appeal) else np.ones(len(scopes), bool)
+    starts, separators = starts_of(stays).take(sketch.scope_starts[: done + 1]), region.take(scopes[stays])
+    sizes = np.multiply.reduceat(np.append(counts.take(separators), 1.0), starts[:-1]) if done else NO_F64
+    sizes[starts[:-1] == starts[1:]] = 1
+    return EliminationPlan(
+        order, starts, separators, sizes, float((sizes * counts.take(order)).sum()), state == FINISHED
+    )
+
+
+def plan_model(model: Model, limit: float, run: Run) -> EliminationPlan:
+    """The cheapest of several orders: by least fill with random ties, and sweeps, which suit grids and strips."""
+    graph, sites, rng = factor_graph(model), np.arange(model.sites, dtype=np.int32), np.random.default_rng(0)
+    run.reserve(
+        32 * _spare_links(limit, model.sites) + 100 * model.sites + 64 * model.edge_count, "the elimination order"
+    )
+    best = plan_region(graph, sites, limit, np.zeros(model.sites), run)
+    for attempt in range(_MOST_ORDERS):
+        # Planning a site takes about as long as computing this many entries.
+        worth = best.work > _SMALL_PLAN + 4000 * model.sites * (attempt + 1)
+        if not (worth if best.complete else attempt < 3):
+            break
+        if attempt < 2:
+            ranks = np.argsort(components(graph)[1]) if attempt else sites
+            plan = plan_region(graph, sites, limit, 100 * ranks.astype(np.float64), run, by_fill=False)
+        else:
+            plan = plan_region(graph, sites, limit, rng.random(model.sites) * (1 + attempt % 3), run)
+        if plan.complete and (plan.work < best.work or not best.complete):
+            best = plan
+    return best
+
+
+class BucketPass:
+    """One forward pass along a plan. Sites outside it are held at `labeling`, which is not changed."""
+
+    def __init__(self, graph: FactorGraph, plan: EliminationPlan, labeling: I32, run: Run, soft: bool = False) -> None:
+        self._graph, self._run, self._soft = graph, run, soft
+        ranks, count = np.full(len(labeling), -1, np.int32), len(plan.order)
+        ranks[plan.order] = np.arange(count, dtype=np.int32)
+        inputs = count + int((graph.member_starts[plan.order + 1] - graph.member_starts[plan.order]).sum())
+        message_starts = starts_of(plan.sizes.astype(np.int64))
+        lists = np.empty(count, np.int64), np.empty(inputs, np.int64), np.empty(inputs, np.int64)
+        self._buckets = Buckets(plan.order, ranks, plan.starts, plan.separators, message_starts, *lists)
+        fill_buckets(graph, self._buckets)
+        self._work = Work(
+            labeling.copy(),
+            strides=np.zeros(len(labeling), np.int64),
+            offsets=np.empty(BLOCK, np.int64),
+            sums=np.empty(BLOCK + int(np.diff(graph.label_starts).max())),
+            messages=np.empty(message_starts[-1]),
+            replies=NO_F64,
+            marginals=NO_F64,
+            cursor=np.zeros(2, np.int64),
+        )
+        self._pass(self._work, back=False)
+
+    def _pass(self, work: Work, back: bool) -> None:
+        work.cursor[:] = 0
+        while not pass_buckets(self._graph, self._buckets, work, back, self._soft, CHUNK_WORK):
+            self._run.check()
+
+    def total(self) -> float:
+        """The lowest energy of the planned sites' terms, or if soft -ln of the sum of exp(-energy)."""
+        starts = self._buckets.starts
+        return math.fsum(self._work.messages[self._buckets.message_starts[:-1][starts[:-1] == starts[1:]]])
+
+    def labeling(self) -> I32:
+        choose_labels(self._graph, self._buckets, self._work)
+        return self._work.labeling.copy()
+
+    def marginals(self) -> F64:
+        """Each label's `total`, up to a constant per site."""
+        replies, marginals = np.full(len(self._work.messages), np.inf), np.full(len(self._graph.costs), np.inf)
+        self._pass(self._work._replace(replies=replies, marginals=marginals), back=True)
+        return marginals

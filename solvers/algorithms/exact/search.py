@@ -1,0 +1,129 @@
+"""Large-neighbourhood search: solve as much of the model as has low width exactly, with the rest held.
+
+Each move holds a different few sites, so a descent ends only in a labeling that no wide change improves. To escape
+from there a rival labeling is made, and the sites where the two differ are solved exactly, so that the best parts of
+both survive. Forbidden entries count as very high costs, so the same moves first work toward an allowed labeling.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from solvers.algorithms.exact.buckets import BucketPass, plan_region
+from solvers.algorithms.exact.factor_graph import factor_graph
+from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.walk import Walk
+from solvers.kernels.factor_graph import spread
+from solvers.model.traits import cost_range, typical_cost
+from solvers.runtime.jit import I32
+
+_MOST_REGION_SITES = 8000
+# The largest table of a move, as a power of two. A fusion may go a little further, as it has few sites.
+_BITS, _MOST_BITS, _FUSION_BITS = 10, 16, 2
+# In typical costs: noise that only breaks ties, so that moves drift along plateaus, and noise that drowns the costs.
+_DRIFT, _SCRAMBLE = 1e-9, 8.0
+_ANNEALING_WORK = 1e8
+# The share of the usual rise in energy that the start of rivals may take.
+_WANDER = 0.3
+
+
+class Search:
+    """Improves an incumbent. `work` counts what that has cost, in about nanoseconds, without reading a clock."""
+
+    def __init__(self, best: Incumbent) -> None:
+        self.best, self._model, self._run = best, best.model, best.run
+        self._rng, self._typical = np.random.default_rng(0), typical_cost(best.model)
+        graph, costs = factor_graph(best.model), cost_range(best.model)
+        penalty = min(costs.ceiling - costs.floor, 1e9 * self._typical) + self._typical
+        highest = graph.tables.max(initial=0, where=np.isfinite(graph.tables))
+        self._graph = graph._replace(tables=np.minimum(graph.tables, highest + max(penalty, self._typical)))
+        self._times_held = np.zeros(best.model.sites)
+        self._bits = min(_MOST_BITS, max(_BITS, 2 * math.log2(best.model.labels)))
+        self._rivals: list[Callable[[], I32]] = [self._annealed, self._scrambled, self._shaken]
+        self._spent, self._successes = np.zeros(len(self._rivals)), np.ones(len(self._rivals))
+        self._start, self._start_energy, self._usual_rise = best.labeling, math.inf, 0.0
+        self.work = 0.0
+
+    def next_round(self) -> int:
+        """Returns how many sites changed. The kinds of rival share the work in proportion to their success."""
+        if not self.work:
+            return self._fuse(self._descended(self.best.labeling, self._ball(_MOST_REGION_SITES), 1))
+        kind, before = int((self._spent / self._successes).argmin()), self.work
+        rival = self._rivals[kind]()
+        changed = self._fuse(rival.copy())
+        self._wander(self.best.labeling if changed else rival, always=bool(changed))
+        self._spent[kind] += self.work - before
+        self._successes[kind] += bool(changed)
+        return changed
+
+    def _wander(self, labeling: I32, always: bool) -> None:
+        """Rivals start from a labeling that may drift a little above the best, which takes it out of a deep basin."""
+        energy = self._model.energy(labeling)
+        rise = energy - self._start_energy
+        if 0 < rise < math.inf:
+            self._usual_rise += (rise - self._usual_rise) / 8
+        if always or not rise > _WANDER * self._usual_rise * self._rng.exponential() + 1e-6 * self._typical:
+            self._start, self._start_energy = labeling.copy(), energy
+
+    def _annealed(self) -> I32:
+        model, walk = (
+            self._model,
+            Walk(self._model, self._run, self.best.labeling.copy(), int(self._rng.integers(2**32))),
+        )
+        sweeps = min(30 * 2 ** self._rng.uniform(0, 5), 10 + _ANNEALING_WORK / walk.sweep_work)
+        for cooled in np.linspace(0, 1, int(sweeps)):
+            self._run.check()
+            walk.sweep(walk.temperature(cooled))
+        self.work += sweeps * walk.sweep_work
+        # On a large model, fusion does more for the time than a descent would.
+        return walk.labeling if model.sites > 1000 else self._descended(walk.labeling, self._ball(model.sites))
+
+    def _scrambled(self) -> I32:
+        """Starts afresh in one neighbourhood."""
+        size, seed = min(self._model.sites, _MOST_REGION_SITES) * 2 ** self._rng.uniform(-5, 0), self._any_site()
+        labeling = self._solved(self._start, self._ball(int(size) + 2, seed), self._bits, _SCRAMBLE)
+        return self._descended(labeling, self._ball(min(_MOST_REGION_SITES, int(3 * size) + 200), seed))
+
+    def _shaken(self) -> I32:
+        """Solves for slightly different costs."""
+        region = self._ball(_MOST_REGION_SITES)
+        return self._descended(self._solved(self._start, region, self._bits, 2 ** self._rng.uniform(-2, 1)), region)
+
+    def _any_site(self) -> int:
+        return int(self._rng.integers(self._model.sites))
+
+    def _ball(self, size: int, seed: int | None = None) -> I32:
+        sites = self._model.sites
+        if size >= sites:
+            return np.arange(sites, dtype=np.int32)
+        found, seed = np.empty(size, np.int32), self._any_site() if seed is None else seed
+        return found[: spread(self._graph, seed, np.zeros(sites, np.int32), 1, found)]
+
+    def _solved(self, labeling: I32, region: I32, bits: float, noise: float = _DRIFT) -> I32:
+        """The best labels for the region, less the sites held to keep its tables small. Those take turns."""
+        rng, graph = self._rng, self._graph
+        self._times_held *= 0.7
+        appeal = (0.2 + rng.random(len(region))) / (1 + self._times_held[region]) ** 2
+        plan = plan_region(graph, region, bits, 2 * rng.random(len(region)), self._run, appeal=appeal)
+        self._times_held[region] += 1
+        self._times_held[plan.order] -= 1
+        graph = graph._replace(costs=graph.costs + noise * self._typical * rng.standard_normal(len(graph.costs)))
+        self.work += 2e5 + 3 * plan.work + 1500 * len(region) + 10 * len(graph.costs) + 100 * len(graph.sites)
+        return BucketPass(graph, plan, labeling, self._run).labeling()
+
+    def _descended(self, labeling: I32, region: I32, patience: int = 2) -> I32:
+        failures, (energy, _, forbidden) = 0, self._model.tally(labeling)
+        while failures < patience:
+            before, labeling = (forbidden, energy - 1e-6 * self._typical), self._solved(labeling, region, self._bits)
+            energy, _, forbidden = self._model.tally(labeling)
+            failures = 0 if (forbidden, energy) < before else failures + 1
+        return labeling
+
+    def _fuse(self, rival: I32) -> int:
+        best = self.best
+        differing = np.flatnonzero(rival != best.labeling).astype(np.int32)
+        changed = best.take_patches(rival)
+        for region in np.array_split(differing, -(-len(differing) // _MOST_REGION_SITES)) if len(differing) else ():
+            changed += best.take_patches(self._solved(best.labeling, region, self._bits + _FUSION_BITS))
+        return changed

@@ -1,0 +1,86 @@
+"""A labeling that only ever improves, and the moves that improve it."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from solvers.algorithms.cuts import best_mix
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run
+from solvers.kernels import icm
+from solvers.kernels.energy import STALE, Tally, tally_value
+from solvers.kernels.moves import flag_hopeful, fuse
+from solvers.model.model import NO_I32, Array, Model, summed
+from solvers.runtime.jit import I32
+
+Outcome = TypeVar("Outcome")
+
+
+def visit_all(
+    model: Model, run: Run, sets: list[I32] | None, visit: Callable[[I32, int, int], Outcome]
+) -> list[Outcome]:
+    """Every site in index order, or sets of non-neighbours one after another, each in parallel."""
+    if sets is None:
+        return run.in_turn(partial(visit, NO_I32), model.sites, 4 * model.chunk)
+    return [part for sites in sets for part in run.in_parallel(partial(visit, sites), len(sites), model.chunk)]
+
+
+class Incumbent:
+    """Each move changes `labeling` in place and returns how many sites it changed."""
+
+    def __init__(self, model: Model, run: Run, labeling: Array | None = None) -> None:
+        """Takes over `labeling`. Without one it starts from the run's, or from each site's cheapest label."""
+        if labeling is None:
+            labeling = model.first_guess() if run.initial is None else run.initial.copy()
+        self.model, self.run, self.labeling = model, run, labeling
+        self.tally = model.tally(labeling)
+        self.stale = np.full(model.sites, STALE, np.uint8)  # see `mark_stale`
+
+    @property
+    def energy(self) -> float:
+        return tally_value(self.tally)
+
+    def progress(self, iteration: int, changed: int, final: bool = False, bound: float | None = None) -> Progress:
+        return Progress(iteration, self.energy, self.labeling, bound, {"changed": changed}, final=final)
+
+    def record(self, changed: int, change: Tally) -> int:
+        self.tally = summed([change], self.tally)
+        return changed
+
+    def descend(self, move: Callable[[], int]) -> Steps:
+        """Repeats the move until it changes nothing."""
+        yield self.progress(0, 0)
+        for iteration in itertools.count(1):
+            changed = move()
+            yield self.progress(iteration, changed, final=not changed)
+            if not changed:
+                return
+
+    def sweep(self, sets: list[I32] | None = None) -> int:
+        """One iteration of ICM."""
+
+        def visit(order: I32, start: int, stop: int) -> tuple[int, Tally]:
+            return icm.sweep(self.model.terms, self.labeling, self.stale, order, self.model.scratch(), start, stop)
+
+        return sum(self.record(*outcome) for outcome in visit_all(self.model, self.run, sets, visit))
+
+    def take_patches(self, proposal: I32) -> int:
+        """Takes each connected patch of the proposal that lowers the energy. Overwrites `proposal`."""
+        sites = np.flatnonzero(proposal != self.labeling).astype(np.int32)
+        return self.record(*fuse(self.model.terms, self.labeling, proposal, sites, np.empty_like(sites), self.stale))
+
+    def take_best_mix(self, proposal: I32, prune: bool = False) -> int:
+        """Takes the part of the proposal that a minimum cut finds best, on a pairwise model. Overwrites `proposal`.
+
+        `prune` first drops the sites that could not gain, which pays when the proposal is mostly bad.
+        """
+        model, labeling = self.model, self.labeling
+        if prune:
+            hopeful = np.empty(model.sites, np.uint8)
+            self.run.in_parallel(partial(flag_hopeful, model.terms, labeling, proposal, hopeful), model.sites, 32768)
+            proposal = np.where(hopeful, proposal, labeling)
+        mix = best_mix(model, self.run, labeling, proposal)
+        return 0 if mix is None else self.take_patches(mix)

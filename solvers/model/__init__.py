@@ -1,0 +1,1 @@
+"""The model, what is known about it, and its builders."""

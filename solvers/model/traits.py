@@ -1,0 +1,90 @@
+"""What a model is like. Solvers choose and refuse by these facts, each computed at most once per model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.kernels.checks import sample_spreads, survey
+from solvers.kernels.graph import colour_greedily, group_by
+from solvers.kernels.terms import TABLE
+from solvers.model.model import Model, fact, places_in_rows
+from solvers.runtime.jit import F64, I32, I64
+from solvers.runtime.parallel import in_chunks
+
+_SAMPLE = 2048
+
+
+class CostRange(NamedTuple):
+    floor: float  # the sum of every term's minimum; infinite if some term allows nothing
+    magnitude: float  # the sum of those minima's absolute values, which sets the scale of rounding errors
+    negative: float  # the same, over just the edges and factors whose minimum is negative
+    ceiling: float  # no allowed labeling has a higher energy
+    whole: bool  # every cost is an integer
+    forbids: bool  # some edge or factor forbids a combination
+
+
+@fact
+def cost_range(model: Model) -> CostRange:
+    shared = model.shared_costs
+    parts = in_chunks(
+        lambda start, stop: survey(model.terms, shared, model.scratch(), start, stop), model.sites, model.chunk
+    )
+    floors, magnitudes, negatives, ceilings, wholes, forbids = zip(*parts, strict=True)
+    return CostRange(math.fsum(floors), sum(magnitudes), sum(negatives), math.fsum(ceilings), all(wholes), any(forbids))
+
+
+@fact
+def typical_cost(model: Model) -> float:
+    """How much one term's costs typically differ: unmoved by constants, and by a few huge costs that forbid.
+
+    It is the median finite range of a sample of the cliques, or of the sites if no clique has one.
+    """
+    spreads = np.zeros((2, _SAMPLE))
+    step = max(1, model.sites // (_SAMPLE // 4))
+    sample_spreads(model.terms, model.shared_costs, step, spreads[0], spreads[1], model.scratch())
+    for sample in spreads:
+        if len(found := sample[sample > 0]):
+            return float(np.median(found))
+    return 1.0
+
+
+@fact
+def table_entries(model: Model) -> int:
+    """How many entries all cliques would have as tables."""
+    if not len(model.terms.unary.starts):
+        return model.edge_count * model.labels**2 + len(model.terms.factors.tables)
+    return int(model.label_counts[model.edge_list().ends].prod(axis=1).sum()) + len(model.terms.factors.tables)
+
+
+def edge_tables(model: Model, edges: I64) -> F64:
+    """The weighted table of each of these edges (positions in `model.edge_list()`), flat and one after another."""
+    every = model.edge_list()
+    ends, numbers, weights = every.ends[edges], every.numbers[edges], every.weights[edges]
+    pairwise, labels, counts = model.terms.pairwise, model.labels, model.label_counts
+    sizes = counts[ends].prod(axis=1)
+    entry = places_in_rows(sizes)
+    row, column = np.divmod(entry, np.repeat(counts[ends[:, 1]], sizes))
+    index = row * labels + column if pairwise.kind == TABLE else labels - 1 + row - column
+    if len(pairwise.table_starts):
+        own = np.repeat(pairwise.table_starts[numbers], sizes)
+        index = np.where(own >= 0, own + entry, index)
+    weights = np.repeat(weights, sizes)
+    tables = np.zeros(len(index))
+    np.multiply(pairwise.tables[index], weights, out=tables, where=weights != 0)
+    return tables
+
+
+def coding_sets(model: Model) -> list[I32]:
+    """Sets of sites without neighbours inside: a greedy colouring, which on a 4-connected grid is the checkerboard."""
+    colours, taken = np.empty(model.sites, np.int32), np.zeros(model.sites + 1, np.int32)
+    colour_greedily(model.terms.graph, model.terms.factors, colours, taken, 0, model.sites)
+    starts, order = grouped(colours, int(colours.max()) + 1)
+    return np.split(order, starts[1:-1])
+
+
+def grouped(keys: I32, groups: int) -> tuple[I64, I32]:
+    """Compressed rows: where each key's positions start, and the positions sorted by key."""
+    starts, order = np.empty(groups + 1, np.int64), np.empty(len(keys), np.int32)
+    group_by(keys, starts, order)
+    return starts, order

@@ -1,0 +1,1 @@
+"""Compiling and caching kernels, vector lanes, the thread pool and the count of memory."""

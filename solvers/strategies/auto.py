@@ -1,0 +1,51 @@
+"""Chooses and combines methods from the model's structure: see `solvers.strategies.portfolio`.
+
+It is exact where the structure allows. Elsewhere it has a good labeling early, reports a bound, and stops when more
+work is not worth the wait, unless a gap or an energy is asked for.
+"""
+
+from dataclasses import dataclass
+
+from solvers.engine.progress import Steps
+from solvers.engine.run import Run
+from solvers.engine.solver import Solver
+from solvers.engine.stages import relay
+from solvers.errors import Unsupported
+from solvers.methods import METHODS
+from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.model import Model
+from solvers.strategies.answering import answering, answering_memory
+from solvers.strategies.portfolio import portfolio, portfolio_memory
+
+
+@dataclass(frozen=True)
+class Auto(Solver):
+    name = "auto"
+    summary = "Chooses and combines the other solvers from the model's structure."
+    guarantee = "The optimum where the structure allows, and otherwise the best labeling and bound it can find."
+    takes = frozenset(kind for method in METHODS for kind in method.takes)
+    provides = frozenset(answer for method in METHODS for answer in method.provides)
+    takes_initial = True
+    reserves_by_stage = True
+
+    def memory(self, model: Model, run: Run) -> int:
+        if not model.kinds <= FACTOR_GRAPHS:
+            return _specialist(model, run).memory(model, run)
+        return answering_memory(model, run) if run.include else portfolio_memory(model, run)
+
+    def steps(self, model: Model, run: Run) -> Steps:
+        if not model.kinds <= FACTOR_GRAPHS:
+            return relay(_specialist(model, run), model, run)
+        return answering(model, run) if run.include else portfolio(model, run, insists=run.stop.has_target)
+
+
+def _specialist(model: Model, run: Run) -> Solver:
+    """For a model that is more than a factor graph: the first method that takes its kinds and gives what is asked."""
+    able = [method() for method in METHODS if not method().objection(model)]
+    for method in able:
+        if run.include <= method.provides:
+            return method
+    kinds = " and ".join(kind.description for kind in sorted(model.kinds))
+    if not able:
+        raise Unsupported(f"No solver takes a model with {kinds} together.", "/model")
+    raise Unsupported(f"No solver gives {', '.join(sorted(run.include))} for a model with {kinds}.", "/include")
