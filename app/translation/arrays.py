@@ -28,7 +28,7 @@ _FORMS = 'An array is nested lists of numbers, {"npy": base64 text} or {"part": 
 # NumPy warns of headers that Python 2 wrote, and reads them all the same.
 warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additional header parsing")
 # It also warns when a builder touches a signalling NaN, which is then refused like any other.
-warnings.filterwarnings("ignore", "invalid value encountered", module=r"(app|solvers\.build)\.")
+warnings.filterwarnings("ignore", "invalid value encountered", module=r"(app|solvers\.model\.build)\.")
 
 
 class Ragged(Invalid):
