@@ -54,6 +54,13 @@ class StopRules(Strict):
     energy: float | None = Field(None, description="Stop at or below this energy.")
 
 
+class Sampling(Strict):
+    """Labelings drawn from P(x). The same seed draws the same ones."""
+
+    count: int = Field(ge=1, le=2**31 - 1)
+    seed: int = Field(0, ge=0, le=2**63 - 1)
+
+
 TEXTBOOK_MODEL = {
     "sites": ["p", "q", "r", "s"],
     "labels": ["off", "on"],
@@ -82,6 +89,18 @@ class SolveOptions(Strict):
     initial: AnyArray = Field(None, description="A starting labeling. A solver that cannot use one refuses it.")
     stop: StopRules | None = None
     include: list[Extra] | None = Field(None, description="More to return. A solver that cannot give it refuses.")
+    best: int | None = Field(
+        None, ge=1, le=2**31 - 1, description="Also return this many labelings of lowest energy. Exact or refused."
+    )
+    samples: Sampling | None = None
+    maximize: AnyArray = Field(
+        None,
+        description="Marginal MAP: the flat indices or names of the sites to label. The others are summed out. "
+        "Exact or refused.",
+    )
+    approximate: bool | None = Field(
+        None, description="Lets `auto` approximate `include` and `samples` where the exact answer does not fit."
+    )
     arrays: Literal["json", "npy"] = Field("json", description="How the result's arrays are written.")
 
 

@@ -36,6 +36,13 @@ class Messages(BaseModel):
     to_second: ResultArray
 
 
+class BestLabelings(BaseModel):
+    """Distinct labelings in order of energy. Where too few are allowed, the rest have energy "inf" and labels −1."""
+
+    labelings: ResultArray = Field(description="k × sites")
+    energies: ResultArray = Field(description="k, or k × members with `stacked` or `lengths`.")
+
+
 class Result(BaseModel):
     solver: str
     status: Literal["optimal", "feasible", "infeasible", "unknown"] = Field(
@@ -45,6 +52,7 @@ class Result(BaseModel):
     labeling: ResultArray | None = Field(description="Label indices shaped like the sites, or continuous values.")
     assignment: dict[str, str | int | float] | None = Field(None, description="When sites are named: each one's label.")
     energy: float | None = Field(description="Of the labeling, recomputed in float64 from the costs as they were sent.")
+    energies: ResultArray | None = Field(None, description="With `stacked` or `lengths`: each member's energy.")
     lower_bound: Real | None = Field(description="A proved bound on the optimum.")
     iterations: int
     seconds: float
@@ -52,7 +60,10 @@ class Result(BaseModel):
     min_marginals: ResultArray | None = Field(None, description="The lowest energy with each site at each label.")
     marginals: ResultArray | None = None
     log_partition: Real | None = Field(None, description="ln Z")
-    approximate: bool | None = Field(None, description="True when the marginals are not exact.")
+    log_partitions: ResultArray | None = Field(None, description="With `stacked` or `lengths`: each member's ln Z.")
+    best: BestLabelings | None = None
+    samples: ResultArray | None = Field(None, description="count × sites, drawn from P(x).")
+    approximate: bool | None = Field(None, description="True when the marginals, ln Z or samples are not exact.")
     messages: Messages | None = None
     reparameterization: ModelSpec | None = Field(None, description="A model with the same energy on every labeling.")
 
@@ -98,7 +109,9 @@ class SolverEntry(BaseModel):
     takes: list[str] = Field(description="The kinds of term that it takes. A model with any other is refused.")
     requires: list[str] = Field(description="Further conditions on the model.")
     options: dict[str, dict[str, Any]] = Field(description="The JSON schema of each option.")
-    provides: list[Extra] = Field(description="What it can `include`.")
+    provides: list[Extra | Literal["best", "samples", "maximize"]] = Field(
+        description="What it can `include`, and which of the other questions it answers."
+    )
     takes_initial: bool
 
 

@@ -7,11 +7,22 @@ import numpy as np
 
 from app.translation.arrays import number
 from app.translation.models import NamedModel
-from solvers.engine.extras import EdgeMessages, Reparameterization
+from solvers.engine.extras import EdgeMessages, Ranking, Reparameterization
 from solvers.model.model import Array, Model
-from solvers.runtime.jit import F64, I64
+from solvers.runtime.jit import F64, I32, I64
 
 Writer = Callable[[Array], Any]
+
+
+def written_extras(extras: dict[str, Any], include: frozenset[str], named: NamedModel, write: Writer) -> dict[str, Any]:
+    """The result's keys for `Run.include`. An answer that the solver did not reach is `None`."""
+    names = set(include) - {"maximize"}
+    if "log_partition" in include and "log_partitions" in extras:
+        names.add("log_partitions")
+    return {
+        name: None if extras.get(name) is None else written_extra(name, extras[name], named, write)
+        for name in sorted(names)
+    }
 
 
 def written_extra(name: str, extra: Any, named: NamedModel, write: Writer) -> Any:
@@ -21,11 +32,24 @@ def written_extra(name: str, extra: Any, named: NamedModel, write: Writer) -> An
         return {"to_first": _rows(extra.to_first, first, write), "to_second": _rows(extra.to_second, second, write)}
     if isinstance(extra, Reparameterization):
         return _reparameterized_model(extra, named, write)
+    if isinstance(extra, Ranking):
+        return {"labelings": _labelings(extra.labelings, model, write), "energies": write(extra.energies)}
+    if name == "samples":
+        return _labelings(extra, model, write)
     if name == "log_partition":
         return number(extra)
+    if name == "log_partitions":
+        # The writer of JSON arrays takes every infinity to be positive.
+        return write(extra) if np.isfinite(extra).all() else [number(value) for value in extra.tolist()]
     if model.mask is not None:
         extra = np.where(model.mask.repeat(model.labels), extra, 0.0 if name == "marginals" else np.inf)
     return _like_unary(extra, model, write)
+
+
+def _labelings(labelings: I32, model: Model, write: Writer) -> Any:
+    if model.mask is not None:
+        labelings = np.where(model.mask, labelings, np.int32(-1))
+    return write(labelings.reshape(-1, *model.shape))
 
 
 def _like_unary(values: F64, model: Model, write: Writer) -> Any:

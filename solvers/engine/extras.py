@@ -1,19 +1,30 @@
 """The forms in which solvers hand over what `include` asks for.
 
-`min_marginals` and `marginals` are flat float64 arrays shaped like the unary costs, and `log_partition` is a float.
-`messages` and `reparameterization` are the types below.
+| Key | Form |
+|---|---|
+| `min_marginals`, `marginals` | Flat float64, shaped like the unary costs |
+| `log_partition` | A float. A model with members also has `log_partitions`, (members,) float64 |
+| `messages`, `reparameterization`, `best` | `EdgeMessages`, `Reparameterization` and `Ranking` |
+| `samples` | (count, sites) int32 |
+
+`maximize` has no key here. Its answer is the labeling itself, with -1 at the sites that are summed out.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from solvers.engine.questions import Questions
 from solvers.errors import TooLarge
 from solvers.model.model import Array, Model, places_in_rows, spans, starts_of
 from solvers.model.traits import edge_tables, table_entries
 from solvers.runtime.jit import F64, I32, I64
 
 MOST_REPARAMETERIZED_ENTRIES = 2_000_000
+# An int32, its masked copy, and up to four characters of JSON that are copied once.
+_BYTES_PER_LABEL = 16
+# What a row's energy and brackets take, counted in labels.
+_LABELS_PER_ROW = 4
 
 
 class EdgeMessages(NamedTuple):
@@ -29,6 +40,18 @@ class Reparameterization(NamedTuple):
     ends: I32
     tables: F64  # one per edge, flat
     factors: list[tuple[list[int], Array]]
+
+
+class Ranking(NamedTuple):
+    """The k best labelings in order. Those that do not exist have an infinite energy and labels -1."""
+
+    labelings: I32  # (k, sites)
+    energies: F64  # (k,), or (k, members)
+
+
+def labelings_memory(model: Model, questions: Questions) -> int:
+    """Bytes for the labelings that `best` and `samples` return, up to and including their text in the response."""
+    return _BYTES_PER_LABEL * (questions.best + questions.samples) * (model.sites + _LABELS_PER_ROW)
 
 
 def check_reparameterization_size(model: Model) -> None:
