@@ -32,6 +32,22 @@ class EdgeList(NamedTuple):
     weights: F64
 
 
+@dataclass(frozen=True, slots=True)
+class Members:
+    """Independent models held as one: those of a stack, or several sequences. No clique joins two of them."""
+
+    starts: I64  # (members + 1,): member m has the flat sites from starts[m] to below starts[m + 1], at least one
+    stacked: bool  # the first axis of `Model.shape` lists them; otherwise they follow one another along its one axis
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    def sums(self, per_site: Array) -> Array:
+        """Adds up values whose last axis is the flat sites, so that it becomes the members."""
+        return np.add.reduceat(per_site, self.starts[:-1], axis=-1)
+
+
 @dataclass(slots=True)
 class Model:
     """Treated as immutable: arrays may be shared with the request and with other models."""
@@ -47,6 +63,7 @@ class Model:
     pinned_labels: Array = field(default_factory=lambda: NO_I32)
     mask: NDArray[np.bool_] | None = None  # flat; sites outside it are pinned to label 0 at no cost
     global_terms: tuple[GlobalTerm, ...] = ()
+    members: Members | None = None  # see `solvers.model.members`
     facts: dict[object, Any] = field(default_factory=dict, init=False)  # see `fact`
     sites: int = field(init=False)
     labels: int = field(init=False)  # the most that a site has
