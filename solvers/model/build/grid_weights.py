@@ -25,7 +25,8 @@ def contrast_weights(image: Array, offsets: tuple[tuple[int, ...], ...], lengths
     """
     *shape, channels = image.shape
     sites, directions = math.prod(shape), len(offsets)
-    steps = np.array(offsets, np.int64) @ [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+    steps = np.array(offsets, np.int64) @ strides
     weights, inverse_lengths = np.empty(sites * directions), 1 / np.asarray(lengths, np.float64)
     if image.dtype == np.uint8:
         # The exponential of a sum over the channels is a product, and a channel has only 256 differences.
