@@ -32,3 +32,7 @@ class GlobalTerm:
     def energy(self, model: "Model", labeling: NDArray[Any]) -> float:
         """What the term adds to the energy of a flat, complete labeling."""
         raise NotImplementedError
+
+    def of_member(self, model: "Model", index: int) -> "GlobalTerm":
+        """The term as it applies to one member of a stack. One that holds data per site cuts that to the member's."""
+        return self
