@@ -25,6 +25,10 @@ class Options(TypedDict, total=False):
     stop: Mapping[str, float] | None
     initial: ArrayLike | None
     include: Iterable[str] | None
+    approximate: bool | None
+    best: int | None
+    samples: Mapping[str, int] | None
+    maximize: ArrayLike | None
 
 
 class Client:
