@@ -9,6 +9,7 @@ from solvers.errors import Invalid
 from solvers.kernels.checks import first_outside
 from solvers.kernels.terms import COST_TYPES
 from solvers.model.model import Array
+from solvers.runtime.parallel import in_chunks
 
 Scale = Literal["costs", "probs", "logits"]
 
@@ -22,7 +23,8 @@ _ALLOWED: dict[Scale, tuple[float, float, float, str]] = {
     "logits": (-LARGEST_COST, LARGEST_COST, -math.inf, 'A logit is a number within ±1e200, or "-inf" to forbid.'),
     "probs": (0.0, float(np.finfo(float).max), 0.0, "A probability is finite and not negative; 0 forbids."),
 }
-_logarithm = np.errstate(divide="ignore")(np.log)
+# Entries that one thread converts at a time: few enough to stay in its cache from the copy to the logarithm.
+_BLOCK = 65_536
 
 
 class BadEntry(Invalid):
@@ -42,26 +44,52 @@ def float_type(values: Array) -> np.dtype:
 def check_entries(values: Array, scale: Scale, pointer: str) -> None:
     """For a contiguous float32 or float64 array."""
     low, high, also, rule = _ALLOWED[scale]
-    if (index := first_outside(values.ravel(), low, high, also)) >= 0:
-        raise BadEntry(values, index, rule, pointer)
+    flat = values.ravel()
+
+    def check(start: int, stop: int) -> int | None:
+        index = first_outside(flat[start:stop], low, high, also)
+        return start + index if index >= 0 else None
+
+    for index in in_chunks(check, len(flat), 8 * _BLOCK):
+        if index is not None:
+            raise BadEntry(values, index, rule, pointer)
 
 
 def to_costs(values: Array, scale: Scale, pointer: str, outside: Array | None = None) -> Array:
     """Checked costs, contiguous and in one of COST_TYPES. Costs that already are, are not copied.
 
-    Entries that `outside` indexes are not read, and become 0.
+    Entries that `outside` flags along the first axes are not read, and become 0.
     """
     if scale == "costs" and outside is None and values.dtype in COST_TYPES:
         costs = np.ascontiguousarray(values) if values.ndim else values
-    else:
-        costs = values.astype(_FLOAT64 if scale == "probs" else float_type(values), order="C")
-    if outside is not None:
-        costs[outside] = scale == "probs"
-    if costs.dtype.kind == "f":
-        check_entries(costs, scale, pointer)
-    if scale == "probs":
-        _logarithm(costs, costs)
-    return costs if scale == "costs" else np.subtract(0, costs, out=costs)
+        if costs.dtype.kind == "f":
+            check_entries(costs, scale, pointer)
+        return costs
+
+    low, high, also, rule = _ALLOWED[scale]
+    costs = np.empty(values.shape, _FLOAT64 if scale == "probs" else float_type(values))
+    sources, targets = np.atleast_1d(values, costs)
+    row = math.prod(targets.shape[1:])
+
+    def convert(start: int, stop: int) -> int | None:
+        """Returns the flat index of the first bad entry in these rows."""
+        block = targets[start:stop]
+        block[...] = sources[start:stop]
+        if outside is not None:
+            block[outside[start:stop]] = scale == "probs"
+        if (index := first_outside(block.reshape(-1), low, high, also)) >= 0:
+            return start * row + index
+        if scale == "probs":
+            with np.errstate(divide="ignore"):
+                np.log(block, out=block)
+        if scale != "costs":
+            np.subtract(0, block, out=block)
+        return None
+
+    for index in in_chunks(convert, len(targets), 1 + _BLOCK // max(row, 1)):
+        if index is not None:
+            raise BadEntry(values, index, rule, pointer)
+    return costs
 
 
 def finite(values: Array, pointer: str, low: float = -LARGEST_WEIGHT) -> Array:
