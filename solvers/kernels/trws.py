@@ -41,6 +41,12 @@ class Beliefs(NamedTuple):
 
 
 @inline
+def slot_weight(plan: SweepPlan, state: Beliefs, slot: int) -> Any:
+    """The weight of the slot's edge, in the lanes of the slot's own node."""
+    return as_lanes(state.weights)[slot]
+
+
+@inline
 def _send_lanes(
     weight: Any, pairwise: Pairwise, labels: int, half: int, source: Any, low: Any, out: Any, work: Any
 ) -> Any:
@@ -110,6 +116,7 @@ def sweep(
     pairwise: Pairwise,
     forward: bool,
     decode: bool,
+    kept: Floats,
     scratch: Floats,
     start: int,
     stop: int,
@@ -136,6 +143,8 @@ def sweep(
             _decode(plan, state, pairwise, node, behind[0], behind[1], source)
         for slot in range(behind[0], behind[1]):
             add(span(messages, plan.message_starts[slot], count), belief)
+        if len(kept):
+            copy(belief, span(as_lanes(kept), plan.rows[node], count))
 
         chains = max(middle - first, last - middle, 1)
         share, ending = like(belief[0], 1.0 / chains), chains - (ahead[1] - ahead[0])

@@ -25,7 +25,7 @@ from solvers.engine.solver import Solver
 from solvers.errors import Refusal
 from solvers.model.kinds import PAIRWISE_MODELS
 from solvers.model.model import Model, starts_of
-from solvers.runtime.jit import I32
+from solvers.runtime.jit import F64, I32
 
 # Reading off a labeling costs as much as a pass, and late in a run it seldom brings anything new.
 _ALWAYS_DECODE = 24
@@ -105,6 +105,11 @@ class Reweighting:
         progress = self.best.progress(iteration, changed, final, self.bound)
         progress.extras = lambda: {"messages": self.messages(Run())} if self.network else {}
         return progress
+
+    def beliefs(self) -> F64:
+        """Each site's costs plus all the messages that it receives, flat like the costs. It takes two more passes."""
+        assert self.network is not None
+        return self.network.beliefs(Run())
 
     def messages(self, run: Run) -> EdgeMessages:
         """Both messages of each edge. It takes two more passes."""

@@ -9,7 +9,7 @@ from solvers.algorithms.forests import rooted
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.patience import Patience
 from solvers.engine.progress import Steps
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stopped
 from solvers.engine.stages import relay, stage
 from solvers.errors import Refusal
 from solvers.methods.dp import Dp
@@ -83,4 +83,4 @@ def _prove(steps: Steps, run: Run) -> Steps:
     try:
         yield from stage("proof", steps, run)
     except Refusal:
-        return
+        raise Stopped("memory") from None

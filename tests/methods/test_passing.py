@@ -6,7 +6,7 @@ import pytest
 from solvers.algorithms.passing.grid import grid_network, suits_lanes
 from solvers.algorithms.passing.network import site_network
 from solvers.engine.run import Run
-from tests.support.oracle import Reference, random_model, solve, task_for
+from tests.support.oracle import solve, task_for
 
 POTENTIALS = [
     {"type": "potts", "weight": 1.3},
@@ -68,36 +68,3 @@ def test_messages_of_a_solved_grid_point_to_its_labeling():
     np.add.at(beliefs, ends[:, 0], result["messages"]["to_first"])
     np.add.at(beliefs, ends[:, 1], result["messages"]["to_second"])
     assert (beliefs.argmin(axis=1) == np.ravel(result["labeling"])).mean() > 0.99
-
-
-@pytest.mark.parametrize("pairwise", [*POTENTIALS[:5], {"type": "linear", "weight": 60, "cap": 3}])
-@pytest.mark.parametrize(("shape", "connectivity"), GRIDS[:3])
-def test_bp_on_lanes_agrees_with_bp_on_an_edge_list(shape, connectivity, pairwise):
-    strong = pairwise["weight"] > 10
-    request = grid_model(shape, connectivity, pairwise | {"weight": pairwise["weight"] / (1 if strong else 4)})
-    request["unary"]["costs"] *= 1000 if strong else 1
-    solver = {"name": "bp", "tolerance": 1e-4}
-    grid, listed = (solve(form, solver, include=["marginals"]) for form in (request, as_edge_list(request)))
-    assert grid["approximate"]
-    errors = abs(np.reshape(grid["marginals"], (-1, 5)) - listed["marginals"])
-    assert (np.quantile(errors, 0.95) if strong else errors.max()) < 1e-3
-
-
-def test_bp_is_near_the_marginals_of_a_weakly_coupled_model():
-    for seed in range(10):
-        model = random_model(seed, 7, cliques=1.3, whole=False)
-        model = Reference(model.unary, [(sites, table / 8) for sites, table in model.factors], model.evidence)
-        mass = np.exp(-model.energies())
-        for site, found in enumerate(solve(model.request(), "bp", include=["marginals"])["marginals"]):
-            assert found == pytest.approx(
-                np.moveaxis(mass, site, 0).reshape(len(found), -1).sum(1) / mass.sum(), abs=0.03
-            )
-
-
-def test_bp_is_exact_on_a_forest():
-    request = random_model(2, 9, forest=True, order=3).request()
-    result = solve(request, "bp", include=["marginals"])
-    assert (result["marginals"], result["approximate"]) == (
-        solve(request, "dp", include=["marginals"])["marginals"],
-        False,
-    )

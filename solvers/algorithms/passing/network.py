@@ -97,9 +97,11 @@ class Network:
         inside = [result for results in in_parallel(group, parts) for result in results]
         return inside + (group(parts) if forward else before)
 
-    def sweep(self, run: Run, forward: bool, decode: bool = False) -> float:
+    def sweep(self, run: Run, forward: bool, decode: bool = False, kept: Array | None = None) -> float:
         """One pass. Returns a lower bound that holds for the model as sent, if a pass came before it."""
-        send = partial(sweep, self.plan, self.state, self.pairwise, forward, decode)
+        send = partial(
+            sweep, self.plan, self.state, self.pairwise, forward, decode, self.state.costs[:0] if kept is None else kept
+        )
         parts = self.each_node(
             run, forward, lambda start, stop: send(self.scratch(SCRATCH_ROWS), start, stop), self.work
         )
@@ -125,6 +127,19 @@ class Network:
         labeling = np.empty(self.model.sites, np.int32)
         read_labeling(self.state.labeling, self.cells, labeling)
         return labeling
+
+    def beliefs(self, run: Run) -> F64:
+        """Each site's costs plus all the messages that it receives, laid out like the model's costs."""
+        model, kept, beliefs = (
+            self.model,
+            aligned(len(self.state.costs), self.state.costs.dtype),
+            np.empty(self.model.entries),
+        )
+        self.sweep(run, True)
+        self.sweep(run, False, kept=kept)
+        starts = self.width * self.plan.rows[self.cells // self.width] + self.cells % self.width
+        gather_rows(kept, starts, self.width, 1 / self.scale, beliefs, model.label_starts, model.label_counts)
+        return beliefs
 
     def message_starts(self) -> I64:
         """Where the message of each edge of `model.edge_list()` starts, counted in nodes' entries."""
