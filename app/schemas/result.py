@@ -11,6 +11,7 @@ from app.schemas.problem import Problem
 from app.schemas.request import Extra
 
 ResultArray = TypeAliasType("ResultArray", Lists | Npy)
+Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
 class TraceRow(BaseModel):
@@ -45,13 +46,17 @@ class BestLabelings(BaseModel):
 
 class Result(BaseModel):
     solver: str
-    status: Literal["optimal", "feasible", "infeasible", "unknown"] = Field(
+    status: Status = Field(
         description="`optimal` and `infeasible` are proved. `unknown`: no allowed labeling was found."
     )
+    statuses: list[Status] | None = Field(None, description="With `stacked` or `lengths`: each member's status.")
     stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "memory", "cancelled"]
     labeling: ResultArray | None = Field(description="Label indices shaped like the sites, or continuous values.")
     assignment: dict[str, str | int | float] | None = Field(None, description="When sites are named: each one's label.")
-    energy: float | None = Field(description="Of the labeling, recomputed in float64 from the costs as they were sent.")
+    energy: Real | None = Field(
+        description='Of the labeling, recomputed in float64 from the costs as they were sent. "inf" if a member is '
+        "forbidden."
+    )
     energies: ResultArray | None = Field(None, description="With `stacked` or `lengths`: each member's energy.")
     lower_bound: Real | None = Field(description="A proved bound on the optimum.")
     iterations: int
