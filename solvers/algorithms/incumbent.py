@@ -18,6 +18,10 @@ from solvers.runtime.jit import I32
 
 Outcome = TypeVar("Outcome")
 
+# A tally keeps about 100 bits of the largest sum that it has held. Once the energy is this many times smaller, as when
+# a huge cost is no longer paid, it is counted afresh. Less would count more often for digits that nobody reads.
+_LARGEST_FALL = 2.0**40
+
 
 def visit_all(
     model: Model, run: Run, sets: list[I32] | None, visit: Callable[[I32, int, int], Outcome]
@@ -37,6 +41,7 @@ class Incumbent:
             labeling = model.first_guess() if run.initial is None else run.initial.copy()
         self.model, self.run, self.labeling = model, run, labeling
         self.tally = model.tally(labeling)
+        self._largest_sum = 0.0  # since the tally was last counted afresh
         self.stale = np.full(model.sites, STALE, np.uint8)  # see `mark_stale`
 
     @property
@@ -47,7 +52,11 @@ class Incumbent:
         return Progress(iteration, self.energy, self.labeling, bound, {"changed": changed}, final=final)
 
     def record(self, changed: int, change: Tally) -> int:
+        """Adds a move's change to the energy."""
+        self._largest_sum = max(self._largest_sum, abs(self.tally[0]), abs(change[0]))
         self.tally = summed([change], self.tally)
+        if self._largest_sum > _LARGEST_FALL * abs(self.tally[0] + self.tally[1]):
+            self.tally, self._largest_sum = self.model.tally(self.labeling), 0.0
         return changed
 
     def descend(self, move: Callable[[], int]) -> Steps:
@@ -65,7 +74,8 @@ class Incumbent:
         def visit(order: I32, start: int, stop: int) -> tuple[int, Tally]:
             return icm.sweep(self.model.terms, self.labeling, self.stale, order, self.model.scratch(), start, stop)
 
-        return sum(self.record(*outcome) for outcome in visit_all(self.model, self.run, sets, visit))
+        outcomes = visit_all(self.model, self.run, sets, visit)
+        return self.record(sum(changed for changed, _ in outcomes), summed(change for _, change in outcomes))
 
     def take_patches(self, proposal: I32) -> int:
         """Takes each connected patch of the proposal that lowers the energy. Overwrites `proposal`."""

@@ -39,6 +39,8 @@ class Solver:
         provides: The answers that it can give beside the labeling, by their names in `Run.include`.
         takes_initial: Whether it can start from `Run.initial`.
         reserves_by_stage: It runs other solvers, which reserve their own memory, so its estimate is not reserved.
+        takes_huge_costs: It proves nothing and is defined on the costs as they were sent, so it gets them as they are.
+            Any other solver sees a stand-in with moderate costs: see `solvers.engine.huge_costs`.
     """
 
     name: ClassVar[str]
@@ -49,6 +51,7 @@ class Solver:
     provides: ClassVar[frozenset[str]] = frozenset()
     takes_initial: ClassVar[bool] = False
     reserves_by_stage: ClassVar[bool] = False
+    takes_huge_costs: ClassVar[bool] = False
 
     def objection(self, model: Model) -> str | None:
         """Why it cannot take the model, or `None` if it can."""

@@ -25,6 +25,7 @@ class Hcf(Solver):
     summary = "Highest confidence first: always commits the site whose evidence is clearest."
     guarantee = "A local minimum that depends on no starting labeling."
     takes = FACTOR_GRAPHS
+    takes_huge_costs = True
 
     def memory(self, model: Model, run: Run) -> int:
         return 80 * model.sites

@@ -28,6 +28,7 @@ class Icm(Solver):
     summary = "Iterated conditional modes: moves one site at a time to its best label."
     guarantee = "A local minimum: no change of a single site lowers the energy."
     takes = FACTOR_GRAPHS | {CONTINUOUS}
+    takes_huge_costs = True
     takes_initial = True
 
     schedule: Literal["serial", "coding"] = option(

@@ -37,6 +37,7 @@ class LocalHcf(Solver):
     summary = "Parallel HCF: every site that is surer than its neighbours commits at once."
     guarantee = "A local minimum that depends on no starting labeling."
     takes = FACTOR_GRAPHS
+    takes_huge_costs = True
 
     confidence: float | None = option(
         None,

@@ -99,8 +99,8 @@ class Proof:
         easy = ~np.isin(numbers, np.delete(numbers, plan.order))
         if not easy.any():
             return core
-        self._run.reserve(plan.memory, "elimination")
-        labels = core.expand(BucketPass(graph, plan, np.zeros_like(sites), self._run).labeling())
+        with self._run.memory.holding(plan.memory, "elimination"):
+            labels = core.expand(BucketPass(graph, plan, np.zeros_like(sites), self._run).labeling())
         settled, starts = core.sites[easy], self._model.label_starts
         allowed[spans(starts[settled], self._model.label_counts[settled])] = False
         allowed[starts[settled] + labels[settled]] = True
@@ -142,7 +142,7 @@ class Proof:
             self._run.check()
             energy, given, restart = self._best.energy, found.energy, _RESTART * search.work
             tolerance = closing_gap(self._model, energy) / 100 if energy < math.inf else 0.0
-            with closing(toulbar2.Toulbar2(found, tolerance)) as prover:
+            with self._run.memory.scope(), closing(toulbar2.Toulbar2(found, tolerance)) as prover:
                 while True:
                     running, bound, news = prover.running, prover.bound, prover.news()
                     if bound < math.inf:
