@@ -1,43 +1,116 @@
 """Expansion moves on an incumbent: each offers one label to every site, and a minimum cut decides which take it."""
 
+from functools import partial
+
 import numpy as np
 
-from solvers.algorithms.cuts import cut_memory
+from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers
 from solvers.algorithms.incumbent import Incumbent
-from solvers.model.model import Model
+from solvers.engine.work import chunk_size
+from solvers.kernels.moves import flag_hopeful, offer_label
+from solvers.kernels.terms import LINEAR, POTTS
+from solvers.model.model import Model, fact
+from solvers.model.traits import typical_cost
+from solvers.runtime.jit import I32
+
+# Flow is kept in edges of up to this many typical costs. In wider ones its rounding could hide an ordinary cost.
+_WIDEST_KEPT = 2.0**16
+# The work of offering a site a label, and of changing its label, for each of its cliques.
+_OFFER_WORK, _CHANGE_WORK = 2, 12
 
 
-def expansions_memory(model: Model) -> int:
-    return cut_memory(model)
+def kept_flows_memory(model: Model) -> int:
+    return 4 * model.labels * edge_numbers(model)
+
+
+def expansions_memory(model: Model, keeps_flows: bool = True) -> int:
+    return cut_memory(model) + 4 * model.sites + keeps_flows * kept_flows_memory(model)
+
+
+@fact
+def is_metric(model: Model) -> bool:
+    """Whether the potential is known to be a metric. Then every expansion is submodular, so its cut is exact."""
+    pairwise = model.terms.pairwise
+    if pairwise.kind not in (POTTS, LINEAR) or len(pairwise.table_starts):
+        return False
+    return bool(min(pairwise.weight, model.terms.graph.weights.min(initial=0)) >= 0)
+
+
+@fact
+def _swing(model: Model) -> float:
+    """The most by which two costs of an edge of weight 1 can differ."""
+    if not model.edge_count:
+        return 0.0
+    if len(model.terms.pairwise.table_starts) or model.shared_costs.max() == np.inf:
+        return np.inf
+    return float(np.ptp(model.shared_costs))
 
 
 class Expansions:
-    """The incumbent may be changed by other moves in between."""
+    """Keeps each label's flow, so that offering it again costs little where little has changed.
 
-    def __init__(self, best: Incumbent) -> None:
-        self.best, self.work = best, 0
-        self._seen, self._spent = best.labeling.copy(), np.zeros(best.model.labels, bool)
+    The incumbent may be changed by other moves in between.
+
+    Attributes:
+        work: Done so far: see `solvers.engine.work`.
+    """
+
+    def __init__(self, best: Incumbent, keeps_flows: bool = True) -> None:
+        self.best, self.work, self._keeps_flows = best, 0, keeps_flows
+        self._flows: dict[int, KeptFlow] = {}
+        # The labels that are known not to improve the labeling as it was last seen.
+        self._seen, self._spent = best.labeling.copy(), set[int]()
 
     @property
     def settled(self) -> bool:
         """Whether no expansion improves the labeling."""
         self._notice_changes()
-        return bool(self._spent.all())
+        return len(self._spent) == self.best.model.labels
 
-    def _notice_changes(self) -> None:
-        if not np.array_equal(self._seen, self.best.labeling):
-            self._seen[:], self._spent[:] = self.best.labeling, False
+    def cycle(self) -> int:
+        """Offers each label once, and returns how many times a site changed."""
+        return sum(self.expand(label) for label in range(self.best.model.labels))
 
     def expand(self, label: int) -> int:
         """Returns how many sites changed."""
         self._notice_changes()
-        if self._spent[label]:
+        if label in self._spent:
             return 0
         best, model = self.best, self.best.model
-        changed = best.take_best_mix(np.where(label < model.label_counts, np.int32(label), best.labeling), prune=True)
-        self.work += 100 * model.edge_count + 20 * model.sites
-        self._spent[label] = True
+        mix = self._best_mix(label)
+        changed = 0 if mix is None else best.take_patches(mix)
+        self.work += (_OFFER_WORK * model.sites + _CHANGE_WORK * changed) * (1 + 2 * model.edge_count // model.sites)
+        self._notice_changes()
+        if not changed or (is_metric(model) and best.energy < np.inf):
+            self._spent.add(label)
         return changed
 
-    def cycle(self) -> int:
-        return sum(self.expand(label) for label in range(self.best.model.labels))
+    def _notice_changes(self) -> None:
+        if not np.array_equal(self._seen, self.best.labeling):
+            self._seen[:] = self.best.labeling
+            self._spent.clear()
+
+    def _best_mix(self, label: int) -> I32 | None:
+        model, run = self.best.model, self.best.run
+        kept = self._flows.get(label, NO_KEPT_FLOW)
+        cut = Cut(model, run, self.best.labeling, self._proposal(label), kept)
+        mix = cut.solve(run)
+        if self._keeps_flows and mix is not None:
+            if kept is NO_KEPT_FLOW:
+                kept = KeptFlow(np.zeros(edge_numbers(model), np.float32), _WIDEST_KEPT * typical_cost(model))
+                self._flows[label] = kept
+            cut.save(run, kept)
+        self.work += cut.network.work
+        return mix
+
+    def _proposal(self, label: int) -> I32:
+        """The label, at each site that could gain by it if its neighbours did what suits it best."""
+        model, run, labeling = self.best.model, self.best.run, self.best.labeling
+        proposal, chunk = np.empty_like(labeling), chunk_size(16 + 8 * model.edge_count // model.sites)
+        run.in_parallel(partial(offer_label, model.terms, labeling, label, _swing(model), proposal), model.sites, chunk)
+        if model.terms.pairwise.kind != POTTS or len(model.terms.pairwise.table_starts):
+            # The swing is then only a rough bound on what an edge gives back.
+            hopeful = np.empty(model.sites, np.uint8)
+            run.in_parallel(partial(flag_hopeful, model.terms, labeling, proposal, hopeful), model.sites, chunk)
+            np.copyto(proposal, labeling, where=hopeful == 0)
+        return proposal

@@ -1,21 +1,17 @@
-"""Moves in which each site either keeps its label or takes a proposed one.
-
-In the flow network of such a move, a site's excess is what moving costs it, and the sites that end on the side of the
-deficits take the proposal.
-"""
-
-from typing import NamedTuple
+"""Moves in which each site either keeps its label or takes a proposed one: what they cost, and taking them."""
 
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, mark_stale, merged, relabel
-from solvers.kernels.maxflow import Arcs, Preflow
 from solvers.kernels.terms import Terms, adjacent, degree, edge_layout, label_range, link, slots, unary_cost, weighted
 from solvers.runtime.jit import I32, U8, inline, kernel
 from solvers.runtime.lanes import span
 
-# Tables that are modular on paper may miss by this much once their probabilities have become costs.
+# Tables that are modular on paper may miss by this share of their costs once their probabilities have become costs.
 _ROUNDING = 2.0**-48
+# No two probabilities cost this much together. Rounding is not forgiven in proportion to an entry that is more times
+# than this above the table's smaller ones, as that would hide a real violation beside a huge cost.
+_ORDINARY = 2048.0
 
 
 @inline
@@ -34,6 +30,12 @@ def corners(
     )
 
 
+@inline
+def attraction(neither: float, theirs: float, ours: float, both: float) -> float:
+    """(theirs + ours) - (neither + both) for finite costs, added so that a huge row or column cancels first."""
+    return (max(theirs, ours) - max(neither, both)) + (min(theirs, ours) - min(neither, both))
+
+
 @kernel
 def is_submodular(terms: Terms) -> bool:
     """For a model with at most two labels per site."""
@@ -43,33 +45,13 @@ def is_submodular(terms: Terms) -> bool:
             if other > site:
                 own, others = (0, label_range(terms.unary, site)[1] - 1), (0, label_range(terms.unary, other)[1] - 1)
                 neither, theirs, ours, both = corners(terms, site, slot, own, others)
-                alike, unlike = neither + both, theirs + ours
-                if alike > unlike and not alike - unlike <= _ROUNDING * (abs(theirs) + abs(ours)):
+                if theirs + ours == np.inf:
+                    continue
+                smallest = min(abs(theirs), abs(ours))
+                forgiven = _ROUNDING * min(abs(theirs) + abs(ours), _ORDINARY * (1 + smallest))
+                if attraction(neither, theirs, ours, both) < -forgiven:
                     return False
     return True
-
-
-@inline
-def _split(neither: float, theirs: float, ours: float, both: float) -> tuple[float, float, float, float]:
-    """An edge as what it adds to the first site's and the second's cost of moving, and the capacities there and back.
-
-    Costs that are not submodular are raised where one site moves alone, so no move looks better than it is.
-    """
-    if neither + theirs + ours + both < np.inf:
-        lacking = max(0.0, (neither + both) - (theirs + ours)) / 2
-        theirs, ours = theirs + lacking, ours + lacking
-    elif neither == np.inf and theirs == np.inf:
-        return -np.inf, both - ours if both != ours else 0.0, 0.0, 0.0
-    elif neither == np.inf and ours == np.inf:
-        return both - theirs, -np.inf, 0.0, 0.0
-    elif both == np.inf and theirs == np.inf:
-        return ours - neither, np.inf, 0.0, 0.0
-    elif neither == np.inf:
-        return -np.inf, both - ours, 0.0, 0.0
-    elif both == np.inf:
-        return np.inf, theirs - neither, 0.0, 0.0
-    second = min(max(0.0, both - ours), theirs - neither)
-    return (both - neither) - second, second, max(0.0, (theirs - neither) - second), max(0.0, (ours - both) + second)
 
 
 @kernel
@@ -86,47 +68,24 @@ def flag_hopeful(terms: Terms, labeling: I32, proposal: I32, hopeful: U8, start:
         hopeful[site] = own[0] != own[1] and not loss > 0
 
 
-class Move(NamedTuple):
-    labeling: I32
-    proposal: I32  # equal to `labeling` but at `sites`
-    sites: I32
-    nodes: I32  # by site: its node, or -1
-    margin: int  # idle nodes before the first of `sites`
-    twins: I32  # on an edge list, by position in `graph.halves`: the slot of the same edge at its other end
-
-
 @kernel
-def build_move(terms: Terms, move: Move, arcs: Arcs, flow: Preflow, start: int, stop: int) -> None:
-    """Gives a range of the sites their excess and one arc per slot. A slot with no node beyond it gets a closed loop.
+def offer_label(terms: Terms, labeling: I32, label: int, swing: float, proposal: I32, start: int, stop: int) -> None:
+    """Proposes `label` to the sites of a range, except where it costs more than all their edges could give back.
 
-    A node writes only what is its own, so ranges may be built at once.
+    `swing` is the most by which two costs of an edge of weight 1 differ, or infinite if that is not known.
     """
-    graph, labeling, proposal = terms.graph, move.labeling, move.proposal
-    listed = len(arcs.steps) == 0
-    for position in range(start, stop):
-        site, node = move.sites[position], move.margin + position
-        own = (labeling[site], proposal[site])
-        staying, moving = unary_cost(terms.unary, site, own[0]), unary_cost(terms.unary, site, own[1])
+    unary, graph = terms.unary, terms.graph
+    for site in range(start, stop):
+        proposal[site] = held = labeling[site]
+        if label == held or label >= label_range(unary, site)[1]:
+            continue
+        loss = unary_cost(unary, site, label) - unary_cost(unary, site, held)
         for slot in range(slots(graph, site)):
-            other, arc = link(graph, site, slot)[0], (arcs.starts[node] if listed else node * len(arcs.steps)) + slot
-            head, sister, capacity = node, arc, 0.0
-            if other >= 0:
-                neither, theirs, ours, both = corners(terms, site, slot, own, (labeling[other], proposal[other]))
-                if move.nodes[other] < 0:
-                    staying, moving = staying + neither, moving + ours
-                else:
-                    head, leads = move.nodes[other], site < other
-                    if listed:
-                        sister = arcs.starts[head] + (
-                            slot ^ 1 if len(graph.steps) else move.twins[graph.starts[site] + slot]
-                        )
-                    parts = _split(neither, theirs if leads else ours, ours if leads else theirs, both)
-                    extra, capacity = (parts[0], parts[2]) if leads else (parts[1], parts[3])
-                    staying, moving = staying + max(0.0, -extra), moving + max(0.0, extra)
-            flow.residual[arc] = capacity
-            if listed:
-                arcs.heads[arc], arcs.sisters[arc] = head, sister
-        flow.excess[node] = moving - staying if moving != staying else 0.0
+            if not loss > 0:
+                break
+            loss -= weighted(abs(link(graph, site, slot)[2]), swing)
+        if not loss > 0:
+            proposal[site] = label
 
 
 @kernel

@@ -8,9 +8,7 @@ upper bound (Rother et al. 2005). Either way the energy never rises.
 import itertools
 from dataclasses import dataclass
 
-import numpy as np
-
-from solvers.algorithms.cuts import cut_memory
+from solvers.algorithms.expansions import Expansions, expansions_memory, kept_flows_memory
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
@@ -28,14 +26,15 @@ class Expansion(Solver):
     takes_initial = True
 
     def memory(self, model: Model, run: Run) -> int:
-        return cut_memory(model)
+        return expansions_memory(model, keeps_flows=False) + 5 * model.sites
 
     def steps(self, model: Model, run: Run) -> Steps:
-        best, counts, failures = Incumbent(model, run), model.label_counts, 0
+        best, keeps_flows = Incumbent(model, run), kept_flows_memory(model) <= run.memory.available
         yield best.progress(0, 0)
+        run.reserve(keeps_flows * kept_flows_memory(model), "the flows of expansion")
+        moves = Expansions(best, keeps_flows)
         for iteration, label in enumerate(itertools.cycle(range(model.labels)), 1):
-            changed = best.take_best_mix(np.where(label < counts, np.int32(label), best.labeling), prune=True)
-            failures = 0 if changed else failures + 1
-            yield best.progress(iteration, changed, final=failures == model.labels)
-            if failures == model.labels:
+            changed, settled = moves.expand(label), moves.settled
+            yield best.progress(iteration, changed, final=settled)
+            if settled:
                 return

@@ -1,12 +1,40 @@
 """Minimum cuts and the solvers built on them."""
 
 import itertools
+import math
+import tracemalloc
 
 import numpy as np
 import pytest
 
+from solvers.algorithms import flows
+from solvers.algorithms.cuts import Cut, best_mix, cut_memory
+from solvers.algorithms.expansions import Expansions, expansions_memory
+from solvers.algorithms.incumbent import Incumbent
+from solvers.engine.run import Run
 from solvers.errors import Unsupported
-from tests.support.oracle import Reference, check_claims, grid_edges, random_costs, random_model, solve, table_of
+from solvers.methods.graph_cut import GraphCut
+from tests.support.oracle import (
+    Reference,
+    check_claims,
+    grid_edges,
+    random_costs,
+    random_model,
+    solve,
+    table_of,
+    task_for,
+)
+
+
+def built(request):
+    """The model as it was sent, which the driver has not yet freed of huge costs."""
+    return task_for(request).named.model
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    for name, value in (("_FEWEST_TILE_ARCS", 30), ("_MOST_TILE_ARCS", 30), ("_TILE_DEPTH", 1)):
+        monkeypatch.setattr(flows, name, value)
 
 
 def test_submodular_tables_with_forbidden_entries():
@@ -80,3 +108,124 @@ def test_convex_models_are_solved_by_jumps(kind, monkeypatch):
         result = solve(request)
         assert (result["status"], result["trace"][-1]["method"]) == ("optimal", "jumps")
         assert result["energy"] == pytest.approx(solve(request, "elimination")["energy"])
+
+
+def exact(cost):
+    return int(cost) if cost < math.inf else math.inf
+
+
+def exact_energy(model, labeling):
+    costs = [row[label] for row, label in zip(model.unary, labeling, strict=True)]
+    return sum(map(exact, costs + [table[labeling[a], labeling[b]] for (a, b), table in model.factors]))
+
+
+def exact_optimum(model, reach):
+    """In whole numbers of any size, for edges from a site to one at most `reach` later."""
+    best = {(0,) * reach: 0}
+    for site, row in enumerate(model.unary):
+        edges, after = [(a - site, table) for (a, b), table in model.factors if b == site], {}
+        for (recent, energy), label in itertools.product(best.items(), (0, 1)):
+            total = energy + exact(row[label]) + sum(exact(table[recent[back], label]) for back, table in edges)
+            key = (*recent[1:], label)
+            after[key] = min(total, after.get(key, math.inf))
+        best = after
+    return min(best.values())
+
+
+def strip_with_huge_costs(rng, huge):
+    """Three sites wide. Huge entries, rows and columns are put only where one labeling avoids them all."""
+    safe = np.repeat(rng.integers(2, size=12), 5)
+    unary, factors = rng.integers(-9, 10, (60, 2)).astype(float), []
+    for site in np.flatnonzero(rng.random(60) < 0.1):
+        unary[site, 1 - safe[site]] = rng.choice(huge)
+    for a, b, _ in grid_edges((20, 3), diagonals=True):
+        table = rng.integers(0, 3, (2, 2)) + 4.0 * (1 - np.eye(2))
+        place = [(1 - safe[a], ...), (..., 1 - safe[b]), (0, 1), (1, 0), ([0, 1], [1, 0])][rng.integers(5)]
+        harder = table.copy()
+        harder[place] = rng.choice(huge)
+        (neither, theirs), (ours, both) = (map(exact, row) for row in harder)
+        fits = harder[safe[a], safe[b]] < 99 and neither + both <= theirs + ours
+        factors.append(((a, b), harder if fits and rng.random() < 0.2 else table))
+    return Reference(list(unary), factors)
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize("huge", [[np.inf], [1e30], [1e9, 1e18, 3.4e38, 1e200, np.inf]])
+def test_tiled_cuts_keep_small_costs_beside_huge_ones(huge):
+    for seed in range(20):
+        reference = strip_with_huge_costs(np.random.default_rng(seed), huge)
+        model = built(reference.request())
+        assert GraphCut().objection(model) is None
+        labeling = best_mix(model, Run(), np.zeros(60, np.int32), np.ones(60, np.int32))
+        assert exact_energy(reference, labeling) == exact_optimum(reference, 4)
+
+
+@pytest.mark.parametrize("table", [[[1e30, 1e30], [1, 3]], [[1e18, 1], [1e18, 3]], [[3, 1], [1e200, 1e200]]])
+def test_a_violation_beside_a_huge_row_is_not_forgiven(table):
+    model = built(Reference([np.zeros(2)] * 2, [((0, 1), np.array(table))]).request())
+    assert "not submodular" in GraphCut().objection(model)
+
+
+def test_independent_probabilities_count_as_submodular():
+    rng = np.random.default_rng(0)
+    tables = [np.outer(*rng.random((2, 2)) ** 9) for _ in range(200)]
+    factors = [{"sites": [site, site + 1], "probs": table} for site, table in enumerate(tables)]
+    assert GraphCut().objection(built({"sites": 201, "labels": 2, "factors": factors})) is None
+
+
+def picture(seed, shape, labels, pairwise, connectivity=8):
+    rng = np.random.default_rng(seed)
+    contrast = {"image": rng.random(shape), "sigma": 0.3}
+    graph = {"type": "grid", "connectivity": connectivity, "contrast": contrast, "mask": rng.random(shape) < 0.95}
+    return built({"unary": {"costs": 3 * rng.random((*shape, labels))}, "graph": graph, "pairwise": pairwise})
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize("pairwise", [{"type": "potts", "weight": 0.1}, {"type": "linear", "weight": 0.5, "cap": 2}])
+def test_kept_flows_change_no_move(pairwise):
+    for seed in range(5):
+        model = picture(seed, (12, 9), 5, pairwise)
+        moves, afresh = Expansions(Incumbent(model, Run())), Incumbent(model, Run())
+        for label in 5 * list(range(5)):
+            assert moves.expand(label) == afresh.take_best_mix(np.where(model.mask, label, 0).astype(np.int32))
+            assert np.array_equal(moves.best.labeling, afresh.labeling)
+        assert moves.settled
+        moves.best.labeling[model.mask] = 0
+        assert not moves.settled
+
+
+def test_a_network_goes_on_from_its_flow():
+    rng = np.random.default_rng(0)
+    costs, change = rng.random((30, 20, 2)), rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.1)
+    request = {"graph": {"type": "grid"}, "pairwise": {"type": "potts", "weight": 0.3}}
+    zeros, run = np.zeros(600, np.int32), Run()
+    cut = Cut(built({**request, "unary": {"costs": costs}}), run, zeros, zeros + 1)
+    cut.network.maximise(run)
+    costs[..., 1] += change
+    cut.network.flow.excess[cut.network.margin :][:600] += change.ravel()
+    assert np.array_equal(
+        cut.solve(run), best_mix(built({**request, "unary": {"costs": costs}}), run, zeros, zeros + 1)
+    )
+
+
+@pytest.mark.parametrize("share", [0.45, 1])
+@pytest.mark.parametrize("graph", ["4", "26", "edges"])
+def test_memory_estimates_cover_the_peak(graph, share):
+    rng, shape = np.random.default_rng(0), {"4": (100, 200), "26": (40, 20, 25), "edges": (20000,)}[graph]
+    edges = {"type": "edges", "edges": np.c_[np.arange(60000) // 3, (np.arange(60000) // 3 + 7) % 20000]}
+    graph = edges if graph == "edges" else {"type": "grid", "connectivity": int(graph)}
+    model = built({"unary": {"costs": rng.random((*shape, 3))}, "graph": graph, "pairwise": {"type": "potts"}})
+    best, chosen = Incumbent(model, Run(), np.zeros(20000, np.int32)), rng.random(20000) < share
+
+    def peak(work):
+        tracemalloc.start()
+        work()
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    Expansions(Incumbent(model, Run())).cycle()  # compiles
+    model.facts.clear()
+    mixing = peak(lambda: best_mix(model, Run(), best.labeling, chosen.astype(np.int32)))
+    assert 0.6 * cut_memory(model) <= mixing <= cut_memory(model) + 20_000
+    assert peak(lambda: Expansions(best).cycle()) <= expansions_memory(model) + 60_000
