@@ -60,7 +60,7 @@ def _height(flow: Preflow, wave: Wave, node: Any) -> int:
 @inline
 def arc_count(arcs: Arcs, width: int, node: int) -> int:
     """`width` is `len(arcs.steps)`. It is passed separately so that a common one can be a constant, which unrolls."""
-    return width or int(arcs.starts[np.uint64(node + 1)] - arcs.starts[node])
+    return width or int(np.int64(arcs.starts[np.uint64(node + 1)]) - np.int64(arcs.starts[node]))
 
 
 @inline
