@@ -6,14 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from solvers.runtime.machine import usable_cores
+
 Value = TypeVar("Value")
 
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-THREADS = max(1, int(os.environ.get("LABELFIELD_THREADS") or _available_cores()))
+THREADS = max(1, int(os.environ.get("LABELFIELD_THREADS") or usable_cores()))
 _pool = ThreadPoolExecutor(max(1, THREADS - 1), thread_name_prefix="labelfield-kernel")
 
 
@@ -46,5 +43,5 @@ def in_chunks(task: Callable[[int, int], Value], count: int, size: int) -> list[
     """Runs `task(start, stop)` over `range(count)` in parallel. The chunks do not depend on the number of threads."""
     if count <= size:
         return [task(0, count)]
-    chunks = -(-count // size)
+    chunks = (count + size - 1) // size
     return in_parallel(lambda chunk: task(count * chunk // chunks, count * (chunk + 1) // chunks), chunks)
