@@ -1,8 +1,10 @@
 """HTTP calls with retries. Every call of the API may be repeated: a submission carries an idempotency key."""
 
 import email.utils
+import ipaddress
 import itertools
 import json
+import os
 import random
 import time
 from collections.abc import Iterator, Mapping
@@ -16,12 +18,42 @@ from labelfield_client.errors import Unreachable, error_in, foreign_answer
 
 _PASSING_STATUSES = {429, 502, 503, 504}
 _PASSING_ERRORS = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
+# Seconds between attempts. Shorter pauses notice a service's return sooner, but load one that is already busy.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 # Asked to wait longer than this, the client reports the refusal instead.
 _LONGEST_WAIT = 120.0
+# For each attempt to connect. Longer would only delay the next attempt.
+_CONNECT_SECONDS = 10.0
+
+
+def open_http(url: str, api_key: str | None = None, timeout: float | None = None, **options: Any) -> httpx.Client:
+    """An HTTP client for the service at `url`. The key defaults to LABELFIELD_API_KEY, and `options` are httpx's."""
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("The service's URL must start with http:// or https://.")
+    if "trust_env" not in options and _is_this_machine(httpx.URL(url).host):
+        # httpx would send the call, and the key, to the environment's proxy, which cannot reach this machine.
+        options["trust_env"] = False
+        if url.startswith("https://") and options.get("verify", True) is True:
+            options["verify"] = httpx.create_ssl_context()  # It still reads SSL_CERT_FILE.
+    timeouts = httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS))
+    http = httpx.Client(base_url=url, timeout=timeouts, **options)
+    # A key read from a file ends in a line break, which httpx would refuse in a message that shows the key.
+    if key := (api_key or os.environ.get("LABELFIELD_API_KEY", "")).strip():
+        http.headers["Authorization"] = f"Bearer {key}"
+    return http
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.removesuffix(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 class Connection:
+    """A call that finds the service busy or away is tried `retries` more times."""
+
     def __init__(self, http: httpx.Client, retries: int) -> None:
         self.http, self._retries = http, retries
 
@@ -37,7 +69,14 @@ class Connection:
         if request is not None:
             body = Body(request)
             content, headers = body.content, {**body.headers, **(headers or {})}
-        response = self._send(self.http.build_request(method, path, content=content, headers=headers, params=params))
+        return self._answer(self.http.build_request(method, path, content=content, headers=headers, params=params))
+
+    def upload(self, path: str, parts: Mapping[str, bytes], headers: Mapping[str, str] | None = None) -> Any:
+        """Posts a request that is already written out, as its named parts."""
+        return self._answer(self.http.build_request("POST", path, files=parts, headers=headers))
+
+    def _answer(self, request: httpx.Request) -> Any:
+        response = self._send(request)
         try:
             return None if response.status_code == 204 else response.json()
         except ValueError:
@@ -45,13 +84,14 @@ class Connection:
 
     def events(self, path: str) -> Iterator[tuple[str, Any]]:
         """The name and data of each server-sent event, without end: a stream that closes is opened again."""
-        silent = 0
+        silent = 0  # streams in a row that brought nothing
         while silent <= self._retries:
             with closing(self._send(self.http.build_request("GET", path), stream=True)) as response:
                 name, data = "", ""
                 try:
                     for line in response.iter_lines():
-                        silent, (key, _, value) = 0, line.partition(":")
+                        silent = 0
+                        key, _, value = line.partition(":")
                         if key == "event":
                             name = value.strip()
                         elif key == "data":

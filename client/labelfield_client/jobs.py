@@ -3,13 +3,15 @@
 import math
 import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from labelfield_client.connection import Connection
 from labelfield_client.errors import JobFailed
-from labelfield_client.results import Result, TraceRow, read_result, read_row
+from labelfield_client.results import TraceRow, read_result, read_row
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +31,13 @@ def read_status(document: dict[str, Any]) -> JobStatus:
     return JobStatus(document["id"], document["state"], progress and read_row(progress), error and JobFailed(error))
 
 
-class Job:
+class Job(Generic[Answer]):
     """A handle from `Client.submit` or `Client.job`. The job itself lives on the service."""
 
-    def __init__(self, connection: Connection, id: str) -> None:
+    def __init__(self, connection: Connection, id: str, read: Callable[[Any], Any] = read_result) -> None:
+        """`read` makes the answer from the result's JSON."""
         self._connection, self.id = connection, id
+        self._read: Callable[[Any], Answer] = read
         self._path = f"v1/jobs/{urllib.parse.quote(id, safe='')}"
 
     def __repr__(self) -> str:
@@ -50,9 +54,10 @@ class Job:
                 return
             # A stream that is opened again starts with the latest row.
             if name == "progress" and (row := read_row(data)) != last:
-                yield (last := row)
+                last = row
+                yield row
 
-    def wait(self, timeout: float | None = None) -> Result:
+    def wait(self, timeout: float | None = None) -> Answer:
         """The result, once there is one. Raises `JobFailed`, or `TimeoutError`, which leaves the job running."""
         started = time.monotonic()
         while not (status := self.status()).finished:
@@ -60,14 +65,15 @@ class Job:
             left = math.inf if timeout is None else timeout - waited
             if left <= 0:
                 raise TimeoutError(f"Job {self.id} is still {status.state} after {timeout:g} s.")
+            # The pause grows with the wait, so a short job ends at once and a long one costs few requests.
             time.sleep(min(left, 0.005 + waited / 10, 1))
         if status.error:
             raise status.error
         return self.result()
 
-    def result(self) -> Result:
+    def result(self) -> Answer:
         """The result of a job that has ended. Raises `NotFinished` or `NoResult`."""
-        return read_result(self._connection.call("GET", f"{self._path}/result"))
+        return self._read(self._connection.call("GET", f"{self._path}/result"))
 
     def cancel(self) -> JobStatus:
         """Stops the job. If it had started, `wait` then gives its best labeling so far."""
