@@ -19,6 +19,12 @@ class Malformed(HttpRefusal):
     """The body is not JSON or multipart."""
 
 
+class UnsupportedEncoding(HttpRefusal):
+    """The body's `Content-Encoding` is not gzip."""
+
+    headers: ClassVar[Mapping[str, str]] = {"Accept-Encoding": "gzip"}
+
+
 class Unauthorized(HttpRefusal):
     """No valid `Authorization: Bearer` key."""
 
@@ -69,6 +75,7 @@ KINDS: dict[type[Refusal], tuple[int, str]] = {
     NoResult: (409, "no_result"),
     Conflict: (409, "conflict"),
     TooLarge: (413, "too_large"),
+    UnsupportedEncoding: (415, "unsupported_encoding"),
     Invalid: (422, "invalid"),
     Unsupported: (422, "unsupported"),
     Internal: (500, "internal"),

@@ -1,35 +1,32 @@
 """Settings, each read from the environment variable LABELFIELD_<NAME>."""
 
 import os
-from contextlib import suppress
+import re
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import psutil
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from solvers.runtime.machine import usable_memory
 
 # The parser goes no deeper.
 DEEPEST_JSON = 200
+# Segments that need no escaping in a URL, a header or a page.
+PATH_PREFIX = r"(/[A-Za-z0-9._~-]+)*"
 # What the service and the process that starts jobs take before any request.
 _IDLE_MEMORY = 512 << 20
-
-
-def _memory_of_this_process() -> int:
-    """The machine's memory, or less where a control group (version 2 or 1) limits this process."""
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (Path(group), *Path(group).parents):
-                with suppress(OSError, ValueError):
-                    limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{folder}/{file}").read_text()))
-    return min(limits)
+# Of the rest, requests may reserve this share. More admits larger models, but leaves less for estimates that are low.
+_MEMORY_SHARE = 0.7
+# Even the smallest container gets enough for small models.
+_LEAST_MEMORY = 64 << 20
 
 
 def _default_memory() -> ByteSize:
-    return ByteSize(max(64 << 20, (_memory_of_this_process() - _IDLE_MEMORY) * 7 // 10))
+    spare = usable_memory(psutil.virtual_memory().total) - _IDLE_MEMORY
+    return ByteSize(max(_LEAST_MEMORY, int(_MEMORY_SHARE * spare)))
 
 
 def _default_data_dir() -> Path:
@@ -43,7 +40,7 @@ def _split(value: object) -> object:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="LABELFIELD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
-    max_body_size: ByteSize = Field(ByteSize(2 << 30), description="A request's body, and a gzip part once inflated")
+    max_body_size: ByteSize = Field(ByteSize(2 << 30), description="A body or a part, as sent and once inflated")
     max_json_size: ByteSize = Field(ByteSize(64 << 20), description="A JSON body or `request` part")
     max_json_depth: int = Field(DEEPEST_JSON, ge=1, le=DEEPEST_JSON, description="Levels of nesting in the JSON")
     max_parts: int = Field(10_000, gt=0, description="Parts of a multipart request")
@@ -55,21 +52,34 @@ class Settings(BaseSettings):
     )
     max_requests: int = Field(256, gt=0, description="Requests that this process is solving, or is about to")
     max_queued_jobs: int = Field(100_000, gt=0, description="Jobs that wait for a worker")
-    upload_timeout: float = Field(60, gt=0, description="Seconds that a large upload may stall")
+    upload_timeout: float = Field(60, gt=0, description="Seconds that each 256 KiB of a body or an answer may take")
 
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split)] = ()
     auth: bool = Field(True, description="`off` serves a public address without keys")
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = ()
+    path_prefix: str = Field("", description="The path under which a proxy serves this service")
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode, BeforeValidator(_split)] = Field(
+        (ip_network("127.0.0.0/8"), ip_network("::1")), description="Peers whose `X-Forwarded-` headers are read"
+    )
 
     data_dir: Path = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
+    database_timeout: float = Field(5, gt=0, description="Seconds that Postgres may take to answer")
     storage_url: str | None = None
-    job_slots: int = Field(2, ge=0, description="Jobs that each process runs at once; with 0 it only takes them in")
+    job_slots: int = Field(2, ge=0, description="Jobs that this process runs at once; with 0 it only takes them in")
     job_retention: float = Field(7 * 86_400, gt=0, description="Seconds that a finished job is kept")
     job_takeover: float = Field(8, ge=1, description="Seconds without a heartbeat, after which a job starts again")
 
     grace: float = Field(5, ge=0, description="Seconds that work may go on after the signal to stop")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    @field_validator("path_prefix")
+    @classmethod
+    def _is_plain_path(cls, prefix: str) -> str:
+        prefix = prefix.rstrip("/")
+        if not re.fullmatch(PATH_PREFIX, prefix):
+            raise ValueError("it must be a path such as /labelfield, of letters, digits and . _ ~ -")
+        return prefix
 
     @field_validator("database_url")
     @classmethod

@@ -1,6 +1,6 @@
 """What runs in a job's own process: reads the request, solves it and stores the result.
 
-It tells its worker, on the main pipe:
+It gets its `Order` on the main pipe, and tells its worker there:
 
     ("allow", size)       it wants this much memory in all, and waits for True or False
     ("starved", size)     it was refused, and is to be started again once that much is free
@@ -11,7 +11,6 @@ The side pipe carries ("progress", row) to the worker, and a wish to cancel from
 
 import logging
 import os
-import secrets
 import shutil
 import signal
 import sys
@@ -27,25 +26,28 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from app.errors import Internal, problem_of
-from app.jobs.storage import Storage, StorageError, Unreadable
+from app.jobs.storage import Storage, StorageError, Unreadable, new_result_name
 from app.logs import configure_logs, fault_of, fields
-from app.operations.call import Call, limit_time
+from app.operations.call import Call
+from app.operations.jobs import answer_job
 from app.operations.memory import MemoryAccount
-from app.operations.solve import Task, prepare
 from app.schemas.common import validated
-from app.schemas.request import SolveRequest
+from app.schemas.fit import JobRequest
 from app.settings import Settings
 from app.translation.payload import parse_document
-from app.translation.results import dumps, trace_row
+from app.translation.results import dumps
 from solvers.engine.trace import Row
 from solvers.errors import Refusal, TooLarge
-from solvers.runtime.compiler import compile_kernels
 
 Value = TypeVar("Value")
 
-_DEFAULT_SECONDS = 600.0
+# How often the latest trace row goes to the worker. More often would be fresher, but take time from the solve.
 _PROGRESS_SECONDS = 0.05
+# How long a job waits for the storage when it has nothing to lose. Longer rides out more, but hides a wrong setting.
 _STORAGE_PATIENCE = 300.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+# A job asks for this much more memory than it needs, which saves asking for each small piece.
+_SPARE_MEMORY = 4 << 20
 
 _log = logging.getLogger("labelfield")
 
@@ -58,17 +60,12 @@ class Order(NamedTuple):
     scratch: str  # a local folder for temporary files
 
 
-def prepare_job(request: SolveRequest, call: Call) -> Task:
-    limit_time(request, _DEFAULT_SECONDS, call.settings.max_job_seconds)
-    return prepare(request, call, _DEFAULT_SECONDS)
-
-
 def failure(refusal: Refusal) -> dict[str, Any]:
     return {"state": "failed", "error": problem_of(refusal)}
 
 
 class _Starved(BaseException):
-    pass
+    """The worker has not the memory now. It is no `Exception`, so that no solver takes it for a refusal."""
 
 
 class _Allowance(MemoryAccount):
@@ -82,8 +79,7 @@ class _Allowance(MemoryAccount):
         super().reserve(size, purpose)
         with self._asking:
             if self.reserved > self._allowed:
-                # A little more than is needed saves asking for each small piece.
-                self._allowed = min(self.limit, self.reserved + (4 << 20))
+                self._allowed = min(self.limit, self.reserved + _SPARE_MEMORY)
                 self._worker.send(("allow", self._allowed))
                 if not self._worker.recv():
                     raise _Starved(self._allowed)
@@ -102,7 +98,8 @@ class _Watch(threading.Thread):
 
     @property
     def progress(self) -> Any:
-        return self._row and orjson.loads(dumps(trace_row(self._row)))
+        """The latest row as plain JSON values."""
+        return self._row and orjson.loads(dumps(self._row))
 
     def run(self) -> None:
         told = None
@@ -115,51 +112,51 @@ class _Watch(threading.Thread):
                     self._worker.send(("progress", self.progress))
         shutil.rmtree(self._scratch, ignore_errors=True)
         if sys.platform != "win32":
-            os.killpg(0, signal.SIGKILL)
+            os.killpg(0, signal.SIGKILL)  # with any process that a solver has started
         os._exit(1)
 
 
-def _patiently(action: Callable[[], Value]) -> Value:
-    """Sits out a full disk or an outage of the storage, rather than lose the job or its work."""
-    deadline, delay = time.monotonic() + _STORAGE_PATIENCE, 0.25
+def _patiently(action: Callable[[], Value], may_give_up: Callable[[], bool] = lambda: True) -> Value:
+    """Sits out a full disk or an outage of the storage: for `_STORAGE_PATIENCE`, and then until it may give up."""
+    deadline, pause = time.monotonic() + _STORAGE_PATIENCE, _FIRST_PAUSE
     while True:
         try:
             return action()
         except StorageError as error:
             _log.warning("The job storage failed", extra=fields(error=str(error)))
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and may_give_up():
                 raise Internal("The job storage stayed away or full. The worker's log has the cause.") from None
-        time.sleep(delay)
-        delay = min(2 * delay, 5)
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _solve(settings: Settings, folder: str, memory: MemoryAccount, watch: _Watch) -> dict[str, Any]:
+def _work(settings: Settings, folder: str, memory: MemoryAccount, watch: _Watch) -> dict[str, Any]:
+    """The job's outcome."""
     storage = _patiently(lambda: Storage(settings))
+    # An earlier start may have finished while the database was away, or just before its worker was lost.
+    if outcome := _patiently(lambda: storage.stored_outcome(folder)):
+        return outcome
 
     def read() -> Call:
         memory.release_to(0)
         return Call(storage.get_request(folder, memory.reserve), settings, memory, lambda: watch.cancelled)
 
     call = _patiently(read)
-    request = validated(SolveRequest, parse_document(call.payload, memory.reserve))
-    task = prepare_job(request, call)
-    call.payload.parts.clear()
-    result = task.result(watch.saw)
-    # Each start writes under its own name, so a worker that was given up for lost cannot replace a result.
-    name, content = f"result-{secrets.token_hex(8)}", dumps(result)
-    _patiently(lambda: storage.put_result(folder, name, content))
+    request = validated(JobRequest, parse_document(call.payload, memory.reserve))
+    result = answer_job(request, call, watch.saw)
     state = "cancelled" if result["stopped"] == "cancelled" else "succeeded"
-    return {"state": state, "result": name, "progress": watch.progress}
+    # Each start writes under its own name, so a worker that was given up for lost cannot replace a result.
+    outcome = {"state": state, "result": new_result_name(), "progress": watch.progress}
+    content = dumps(result)
+    _patiently(lambda: storage.put_result(folder, outcome, content), may_give_up=lambda: watch.cancelled)
+    return outcome
 
 
-def run_job(order: Order, main: Connection, side: Connection) -> None:
-    settings, folder, tempfile.tempdir = order.settings, order.folder, order.scratch
+def run_job(main: Connection, side: Connection) -> None:
+    order: Order = main.recv()
+    settings, folder = order.settings, order.folder
+    tempfile.tempdir = order.scratch
     configure_logs(settings.log_level)
-    if sys.platform == "win32":
-        compile_kernels()
-    else:
-        # As a group, it and any process that a solver starts can be ended together.
-        os.setsid()
     with suppress(OSError):
         # Should memory run out all the same, Linux is to kill this process, not the service.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -167,7 +164,7 @@ def run_job(order: Order, main: Connection, side: Connection) -> None:
     watch.start()
     message: tuple[str, Any]
     try:
-        message = "done", _solve(settings, folder, _Allowance(settings.max_memory, order.allowance, main), watch)
+        message = "done", _work(settings, folder, _Allowance(settings.max_memory, order.allowance, main), watch)
     except _Starved as starved:
         message = "starved", starved.args[0]
     except Refusal as refusal:

@@ -1,10 +1,11 @@
 """The jobs that all processes share: submitting, finding, cancelling and removing them.
 
-Nothing here waits for a database that is away. It raises `Busy`, and the caller tries again.
+Nothing here waits long for a database that is away or silent. It raises `Busy`, and the caller tries again.
 """
 
 import hashlib
 import logging
+import math
 import secrets
 import sqlite3
 import time
@@ -18,6 +19,7 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, W
 from dbos import error as dbos_error
 
 from app.errors import Busy, Conflict, NoResult, NotFinished, NotFound
+from app.jobs.dbos_hooks import count_unfinished
 from app.jobs.record import Record, folder_of
 from app.jobs.storage import Storage, StorageError, Unreadable, fingerprint
 from app.logs import fields
@@ -26,7 +28,8 @@ from app.translation.payload import Payload
 
 # Stored jobs are found by these names, so no release may change them.
 APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW = "labelfield", "1", "jobs", "job"
-_POLL_SECONDS = 0.25
+# How long a write waits for another process's. Longer rides out a slower disk, but delays the 503.
+_SQLITE_LOCK_SECONDS = 30
 
 _log = logging.getLogger("labelfield")
 
@@ -50,14 +53,17 @@ def _busy_on_failure() -> Iterator[None]:
 def _open_database(settings: Settings) -> tuple[str, sa.Engine]:
     """Its URL for DBOS, and an engine. The database is made or brought up to date."""
     if settings.database_url:
+        from app.jobs.postgres import postgres_engine
+
         address = sa.make_url(settings.database_url.get_secret_value()).set(drivername="postgresql")
-        address = address.set(query={"connect_timeout": "5", **address.query})
-        engine = sa.create_engine(address.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        address = address.set(query={"connect_timeout": str(math.ceil(settings.database_timeout)), **address.query})
         url = address.render_as_string(hide_password=False)
+        engine = postgres_engine(url, settings.database_timeout, waits_out_outages=False)
     else:
         settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
         address = sa.URL.create("sqlite", database=str(settings.data_dir.absolute() / "jobs.sqlite"))
-        url, engine = address.render_as_string(), sa.create_engine(address, connect_args={"timeout": 30})
+        url = address.render_as_string()
+        engine = sa.create_engine(address, connect_args={"timeout": _SQLITE_LOCK_SECONDS})
         with engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
     DBOS.migrate(url)
@@ -76,13 +82,6 @@ class Ledger:
             application_name=APPLICATION,
             retry_connection_errors=False,
         )
-        if settings.job_slots:
-            self._client.register_queue(
-                QUEUE,
-                worker_concurrency=settings.job_slots,
-                polling_interval_sec=_POLL_SECONDS,
-                on_conflict="always_update",
-            )
 
     @_busy_on_failure()
     def find(self, **filters: Any) -> list[Record]:
@@ -96,12 +95,9 @@ class Ledger:
 
     @_busy_on_failure()
     def counts(self) -> dict[str, int]:
-        """Of the queued and the running jobs. DBOS could only list them."""
-        table = "dbos.workflow_status" if self._settings.database_url else "workflow_status"
-        query = f"SELECT status, count(*) FROM {table} WHERE status IN ('ENQUEUED', 'PENDING') GROUP BY status"
-        with self._engine.connect() as connection:
-            found = {row[0]: row[1] for row in connection.exec_driver_sql(query)}
-        return {"queued": found.get("ENQUEUED", 0), "running": found.get("PENDING", 0)}
+        """Of the queued and the running jobs."""
+        found = count_unfinished(self._engine)
+        return {"queued": found["ENQUEUED"], "running": found["PENDING"]}
 
     @_busy_on_failure()
     def submit(self, payload: Payload, owner: str, key: bytes | None, request_id: str) -> Record:
@@ -145,14 +141,20 @@ class Ledger:
 
     def page(self, owner: str, limit: int, before: tuple[int, int] | None) -> tuple[list[Record], bool]:
         """The newest jobs before a position, and whether there are more."""
-        end, count = timestamp((before[0] + 1) / 1000) if before else None, limit + 8
+        end = timestamp((before[0] + 1) / 1000) if before else None
+        # The database sorts by its own time alone, which several jobs may share. So more are read than are wanted.
+        count = limit + 8
         while True:
             found = self.find(user=owner, sort_desc=True, end_time=end, limit=count)
-            # Jobs that share the last one's time may have been cut off anywhere.
-            cut = found[-1].position[0] if len(found) == count else -1
-            sure = [job for job in found if job.position[0] > cut and (before is None or job.position < before)]
-            if len(sure) > limit or cut < 0:
-                return sorted(sure, key=lambda job: job.position, reverse=True)[:limit], len(sure) > limit
+            found_all = len(found) < count
+            jobs = [job for job in found if before is None or job.position < before]
+            if not found_all:
+                # Jobs that share the last one's time may have been cut off anywhere.
+                last_time = found[-1].position[0]
+                jobs = [job for job in jobs if job.position[0] > last_time]
+            if found_all or len(jobs) > limit:
+                jobs.sort(key=lambda job: job.position, reverse=True)
+                return jobs[:limit], len(jobs) > limit
             count *= 4
 
     @_busy_on_failure()
@@ -202,4 +204,5 @@ class Ledger:
     @_busy_on_failure()
     def requeue(self, job_id: str) -> None:
         """Unlike a takeover, this does not count as one of the job's starts."""
-        self._client.resume_workflow(job_id, queue_name=QUEUE)
+        with suppress(dbos_error.DBOSNonExistentWorkflowError):
+            self._client.resume_workflow(job_id, queue_name=QUEUE)

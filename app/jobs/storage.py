@@ -3,19 +3,22 @@
 Each job has a folder of objects. An object is one line of JSON, which names the format's version, and then bytes:
 
     request     {"format": 1, "json": size or null, "parts": [[name, size], ...]}, the JSON, and each part in that order
-    result-*    {"format": 1}, and the result as the API writes it
+    result-*    {"format": 1, "size": size, "outcome": {...}}, and the result as the API writes it
+
+The size and the outcome (see `app.jobs.record`) are optional. With them, a job that starts again finds its work done.
 """
 
 import hashlib
 import itertools
 import os
+import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -28,8 +31,16 @@ from app.settings import Settings
 from app.translation.payload import Payload
 from solvers.errors import Reserve
 
+if TYPE_CHECKING:
+    from obstore.store import RetryConfig
+
 FORMAT = 1
+# Objects are written in parts of this size, three at a time. Larger ones need fewer requests, but more memory.
 _CHUNK = 8 << 20
+# Objects are read in ranges of this size, each a request of its own. The store's timeout covers a whole response, so
+# one long response would fail for a slow reader. Larger ranges need fewer requests, but a faster link and more memory.
+_RANGE = 4 << 20
+_RESULT_PREFIX = "result-"
 
 
 class StorageError(Exception):
@@ -48,6 +59,14 @@ def _translated_errors() -> Iterator[None]:
         raise StorageError(str(error).partition("\n")[0]) from None
 
 
+@contextmanager
+def _missing_is_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Unreadable("it is not in the storage. Do all processes share LABELFIELD_STORAGE_URL?") from None
+
+
 def _header(**content: Any) -> memoryview:
     return memoryview(orjson.dumps({"format": FORMAT, **content}) + b"\n")
 
@@ -59,6 +78,10 @@ def _request_pieces(payload: Payload) -> list[memoryview]:
         parts=[(name, len(payload.parts[name])) for name in names],
     )
     return [header, memoryview(payload.json or b""), *(payload.parts[name].data for name in names)]
+
+
+def new_result_name() -> str:
+    return _RESULT_PREFIX + secrets.token_hex(8)
 
 
 def fingerprint(payload: Payload) -> str:
@@ -77,7 +100,8 @@ class Storage:
         with _translated_errors():
             if url.startswith("s3://"):
                 # The default keeps a request waiting for three minutes.
-                self._store = S3Store.from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(0, 10)})
+                retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+                self._store = S3Store.from_url(url, retry_config=retries)
             else:
                 self._root = Path(url2pathname(urlsplit(url).path) if url.startswith("file://") else url).absolute()
                 self._root.mkdir(0o700, parents=True, exist_ok=True)
@@ -100,25 +124,30 @@ class Storage:
                         os.close(descriptor)
 
     def _get(self, folder: str, name: str) -> tuple[dict[str, Any], int, Iterator[memoryview]]:
-        """An object's header, and the size and chunks of what follows it."""
-        with _translated_errors():
-            try:
-                found = self._store.get(f"{folder}/{name}")
-            except FileNotFoundError:
-                raise Unreadable("it is not in the storage. Do all processes share LABELFIELD_STORAGE_URL?") from None
-            size, stream, start = found.meta["size"], iter(found.stream(1 << 20)), b""
-            for chunk in stream:
+        """An object's header, and the size and chunks of what follows it. The chunks may be read at any pace."""
+        path, start = f"{folder}/{name}", b""
+        with _translated_errors(), _missing_is_unreadable():
+            found = self._store.get(path)
+            size = found.meta["size"]
+            for chunk in found.stream(1 << 20):
                 start += bytes(chunk)
                 if b"\n" in start:
                     break
         line, _, rest = start.partition(b"\n")
         try:
-            version = (header := orjson.loads(line))["format"]
+            header = orjson.loads(line)
+            version = header["format"]
         except (ValueError, KeyError, TypeError):
             raise Unreadable("it is damaged.") from None
         if version != FORMAT:
             raise Unreadable(f"it has format {version}, which needs a later release.")
-        return header, size - len(line) - 1, map(memoryview, itertools.chain([rest], stream))
+        return header, size - len(line) - 1, itertools.chain([memoryview(rest)], self._ranges(path, len(start), size))
+
+    def _ranges(self, path: str, start: int, size: int) -> Iterator[memoryview]:
+        for offset in range(start, size, _RANGE):
+            with _translated_errors(), _missing_is_unreadable():
+                content = self._store.get_range(path, start=offset, end=min(offset + _RANGE, size))
+            yield memoryview(content)
 
     def put_request(self, folder: str, payload: Payload) -> None:
         self._put(folder, "request", _request_pieces(payload))
@@ -130,18 +159,30 @@ class Storage:
             raise Unreadable("it is cut short.")
         reserve(size, "the body")
         buffers, chunk = [np.empty(size, np.uint8) for size in sizes], memoryview(b"")
-        with _translated_errors():
-            for buffer in buffers:
-                room = buffer.data
-                while room:
-                    chunk = chunk or next(chunks)
-                    count = min(len(room), len(chunk))
-                    room[:count], room, chunk = chunk[:count], room[count:], chunk[count:]
+        for buffer in buffers:
+            room = buffer.data
+            while room:
+                chunk = chunk or next(chunks)
+                count = min(len(room), len(chunk))
+                room[:count] = chunk[:count]
+                room, chunk = room[count:], chunk[count:]
         parts = {name: buffer for (name, _), buffer in zip(header["parts"], buffers[1:], strict=True)}
         return Payload(None if header["json"] is None else buffers[0].tobytes(), parts)
 
-    def put_result(self, folder: str, name: str, result: bytes) -> None:
-        self._put(folder, name, [_header(), memoryview(result)])
+    def put_result(self, folder: str, outcome: dict[str, Any], result: bytes) -> None:
+        self._put(folder, outcome["result"], [_header(size=len(result), outcome=outcome), memoryview(result)])
+
+    def stored_outcome(self, folder: str) -> dict[str, Any] | None:
+        """That of a whole result in the folder. A machine that lost its power may have left one that is cut short."""
+        with _translated_errors():
+            names = [found["path"].rpartition("/")[2] for found in self._store.list(folder).collect()]
+        for name in names:
+            if name.startswith(_RESULT_PREFIX):
+                with suppress(Unreadable):
+                    header, size, _ = self._get(folder, name)
+                    if header.get("size") == size:
+                        return dict(header["outcome"])
+        return None
 
     def get_result(self, folder: str, name: str) -> tuple[int, Iterator[memoryview]]:
         """Its size and chunks."""

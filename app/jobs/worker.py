@@ -9,20 +9,26 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from dbos import DBOS, DBOSPortableJSONSerializer, WorkflowSerializationFormat
-from dbos import error as dbos_error
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, WorkflowSerializationFormat
 
 from app.errors import Busy, Crashed, NotFound
 from app.jobs.child import failure
+from app.jobs.dbos_hooks import is_news, listen_with_own_slots
 from app.jobs.ledger import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW, Ledger
-from app.jobs.process import JobProcess, await_forkserver
+from app.jobs.process import JobProcess, Starter
 from app.jobs.record import MOST_STARTS, Record
 from app.logs import fields
 from app.metrics import JOB_SECONDS
 from app.operations.memory import MemoryPool
 from app.settings import Settings
 
+# These two trade queries against how soon a job shows progress or hears of a cancel, and how soon a queued one starts.
 _HEARTBEAT_SECONDS = 0.25
+_POLL_SECONDS = 0.25
+# When a job ends, the queue is polled after each of these pauses: DBOS takes a few milliseconds to free its slot.
+_NEXT_JOB_PAUSES = (0.003, 0.005, 0.01, 0.02, 0.04)
+# How often a job that waits for memory looks for it.
+_MEMORY_POLL_SECONDS = 0.02
 # What a job's process takes beyond the pages that it shares with the fork server.
 _PROCESS_MEMORY = 16 << 20
 
@@ -33,16 +39,11 @@ class _LetGo(BaseException):
     """The job is no longer this worker's. DBOS records no outcome for an exception of this kind."""
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """DBOS complains when a job is cancelled or deleted just as it ends, which callers are free to do."""
-    ended = (dbos_error.DBOSNonExistentWorkflowError, dbos_error.DBOSAwaitedWorkflowCancelledError)
-    taken_away = record.exc_info and isinstance(record.exc_info[1], ended)
-    return not (taken_away or record.getMessage().endswith("Waiting for the recorded outcome"))
-
-
-def _crash(code: int) -> dict[str, Any]:
+def _crash(code: int | None) -> dict[str, Any]:
     if code == -9:
         return failure(Crashed("The job's process was killed, most likely because the machine ran out of memory."))
+    if code is None:
+        return failure(Crashed("The job's process ended without an answer, and so did the one that started it."))
     cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
     return failure(Crashed(f"The job's process crashed ({cause})."))
 
@@ -54,7 +55,7 @@ class _Attempt:
         self._worker, self.id, self._folder = worker, job_id, folder
         self._held, self._cancelled, self._next_beat = 0, False, 0.0
         self._progress: dict[str, Any] | None = None
-        self.record: Record | None = None
+        self.record: Record | None = None  # as it was first read
 
     def _check_claim(self) -> None:
         """Lets go of a job that was deleted, taken over, or cancelled as it left the queue."""
@@ -66,22 +67,27 @@ class _Attempt:
             return  # While the database is away, the job works on.
         self.record = self.record or record
         self._cancelled = record.attributes.get("cancel", False)
-        claim = (record.state, record.folder, record.workflow.executor_id, record.workflow.recovery_attempts)
-        if claim != ("running", self._folder, self._worker.id, self.record.workflow.recovery_attempts):
+        same_job = record.state == "running" and record.folder == self._folder
+        same_start = record.workflow.recovery_attempts == self.record.workflow.recovery_attempts
+        if not (same_job and same_start and record.workflow.executor_id == self._worker.id):
             raise _LetGo
 
     def _beat(self) -> None:
+        """When it is due: checks that the job is still this worker's, and writes its heartbeat and progress."""
         if self._worker.abandon.is_set():
             raise _LetGo
         if time.monotonic() < self._next_beat:
             return
-        first, self._next_beat = not self._next_beat, time.monotonic() + _HEARTBEAT_SECONDS
         self._check_claim()
-        if not first:
+        # The claim itself counts as the first heartbeat, which spares a short job a write.
+        if self._next_beat:
             with suppress(Busy):
                 self._worker.ledger.note(self.id, heartbeat=time.time(), progress=self._progress)
+        # Counted from now, so that a slow database leaves time for the job's messages.
+        self._next_beat = time.monotonic() + _HEARTBEAT_SECONDS
 
     def _hold(self, size: int) -> bool:
+        """Makes the job's share of the pool this many bytes, if they are free."""
         if taken := self._worker.memory.take(size - self._held):
             self._held = size
         return taken
@@ -95,7 +101,7 @@ class _Attempt:
                 while not self._hold(wanted):
                     if self._cancelled:
                         return {"state": "cancelled"}
-                    time.sleep(0.02)
+                    time.sleep(_MEMORY_POLL_SECONDS)
                     self._beat()
                 kind, content = self._run_process()
                 if kind == "done":
@@ -108,8 +114,21 @@ class _Attempt:
         finally:
             self._hold(0)
 
+    def _start_process(self) -> JobProcess:
+        """What keeps a process from starting is no fault of the job, so it waits."""
+        worker = self._worker
+        while True:
+            try:
+                if worker.starter.is_ready(_HEARTBEAT_SECONDS):
+                    return JobProcess(worker.starter, worker.settings, self._folder, self._held, self._cancelled)
+            except OSError as error:
+                _log.error("A job's process cannot be started", extra=fields(job=self.id, error=str(error)))
+                time.sleep(_HEARTBEAT_SECONDS)
+            self._beat()
+
     def _run_process(self) -> tuple[str, Any]:
-        process = JobProcess(self._worker.settings, self._folder, self._held, self._cancelled)
+        """The process's last message: ("done", outcome) or ("starved", size)."""
+        process = self._start_process()
         try:
             while True:
                 for kind, content in process.messages(max(0, self._next_beat - time.monotonic())):
@@ -133,23 +152,13 @@ class _Attempt:
 class Worker:
     """There is one in a process at most, as DBOS keeps its state in globals."""
 
-    def __init__(self, ledger: Ledger, settings: Settings, memory: MemoryPool) -> None:
-        self.ledger, self.settings, self.memory = ledger, settings, memory
+    def __init__(self, ledger: Ledger, settings: Settings, memory: MemoryPool, starter: Starter) -> None:
+        self.ledger, self.settings, self.memory, self.starter = ledger, settings, memory, starter
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.attempts: set[_Attempt] = set()
         self.abandon = threading.Event()
-        await_forkserver()
         DBOS.destroy(destroy_registry=True)
-        DBOS(
-            config={
-                "name": APPLICATION,
-                "application_version": APPLICATION_VERSION,
-                "system_database_url": ledger.url,
-                "executor_id": self.id,
-                "serializer": DBOSPortableJSONSerializer(),
-                "log_level": "WARNING",
-            }
-        )
+        dbos = DBOS(config=self._dbos_config())
 
         @DBOS.step(name="solve")
         def solve(job_id: str, folder: str) -> dict[str, Any]:
@@ -164,9 +173,29 @@ class Worker:
             finally:
                 threading.Thread(target=self._take_next, daemon=True).start()
 
-        logging.getLogger("dbos").addFilter(_is_news)
+        logging.getLogger("dbos").addFilter(is_news)
+        listen_with_own_slots(dbos, QUEUE, settings.job_slots, _POLL_SECONDS)
         DBOS.launch()
         ledger.on_submit = self.wake
+
+    def _dbos_config(self) -> DBOSConfig:
+        config: DBOSConfig = {
+            "name": APPLICATION,
+            "application_version": APPLICATION_VERSION,
+            "system_database_url": self.ledger.url,
+            "executor_id": self.id,
+            "serializer": DBOSPortableJSONSerializer(),
+            "log_level": "WARNING",
+            "run_migrations": False,  # The ledger has run them.
+            "use_listen_notify": False,  # Jobs wait for no messages, and a listening connection is always silent.
+        }
+        if self.settings.database_url:
+            from app.jobs.postgres import postgres_engine
+
+            # After each failure DBOS doubles its pause, up to a minute. An engine that waits resumes at once instead.
+            timeout = self.settings.database_timeout
+            config["system_database_engine"] = postgres_engine(self.ledger.url, timeout, waits_out_outages=True)
+        return config
 
     def wake(self) -> None:
         with suppress(Exception):  # It is stopping, and other workers will poll.
@@ -174,8 +203,8 @@ class Worker:
 
     def _take_next(self) -> None:
         """A job's slot is free once DBOS has recorded its outcome, but DBOS would not look before its next poll."""
-        for delay in (0.003, 0.005, 0.01, 0.02, 0.04):
-            time.sleep(delay)
+        for pause in _NEXT_JOB_PAUSES:
+            time.sleep(pause)
             self.wake()
 
     def _run(self, attempt: _Attempt, folder: str) -> dict[str, Any]:

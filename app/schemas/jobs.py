@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from app.schemas.fit import FitRow
 from app.schemas.problem import Problem
 from app.schemas.result import TraceRow
 
@@ -16,7 +17,7 @@ class Job(BaseModel):
     state: State
     created: datetime
     finished: datetime | None = Field(description="The job and its result are removed a retention period after this.")
-    progress: TraceRow | None = Field(description="The latest trace row.")
+    progress: TraceRow | FitRow | None = Field(description="The latest trace row.")
     error: Problem | None = Field(description="Why the job failed.")
 
 

@@ -31,7 +31,7 @@ def _digest(key: bytes) -> str:
     return hashlib.sha256(b"labelfield:" + key).hexdigest()[:32]
 
 
-def _place(url: bytes) -> tuple[str, int | None]:
+def _name_and_port(url: bytes) -> tuple[str, int | None]:
     try:
         parts = urlsplit(url.decode("latin-1"))
         return parts.hostname or "", parts.port
@@ -40,16 +40,19 @@ def _place(url: bytes) -> tuple[str, int | None]:
 
 
 class Access:
+    """In its methods, `forwarded_host` is the `Host` that the caller sent to a trusted proxy."""
+
     def __init__(self, settings: Settings) -> None:
         self._owners = {_digest(key.get_secret_value().encode()) for key in settings.api_keys}
-        self._allowed = {_place(b"//" + host.encode())[0] for host in settings.allowed_hosts} - {""}
+        self._allowed = {_name_and_port(b"//" + host.encode())[0] for host in settings.allowed_hosts} - {""}
         self._any_host = not settings.auth
-        self._objection = functools.lru_cache(64)(self._foreign_header)
+        # Parsing the headers anew would cost a tiny solve a tenth of its time, and few different ones ever come.
+        self._foreign_header = functools.lru_cache(64)(self._find_foreign_header)
 
-    def owner(self, path: str, headers: Mapping[bytes, bytes]) -> str | None:
+    def owner(self, path: str, headers: Mapping[bytes, bytes], forwarded_host: bytes | None = None) -> str | None:
         """Whose jobs the caller sees, or None on a route that needs no key. Raises to refuse the request."""
         if not self._owners:
-            if header := self._objection(headers.get(b"host", b""), headers.get(b"origin")):
+            if header := self._foreign_header(headers.get(b"host", b""), forwarded_host, headers.get(b"origin")):
                 cure = "Set LABELFIELD_API_KEYS, or list the name in LABELFIELD_ALLOWED_HOSTS."
                 raise Forbidden(f"This service has no keys, so it refuses a foreign {header} header. {cure}")
             return ANYONE
@@ -57,20 +60,31 @@ class Access:
             return None
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         # Comparing digests tells nothing about a key through its timing.
-        if scheme.lower() != b"bearer" or (owner := _digest(key.strip())) not in self._owners:
+        owner = _digest(key.strip())
+        if scheme.lower() != b"bearer" or owner not in self._owners:
             raise Unauthorized("Send a valid API key in the header `Authorization: Bearer KEY`.")
         return owner
 
-    def _foreign_header(self, host: bytes, origin: bytes | None) -> str | None:
+    def allows_page(self, origin: bytes, host: bytes) -> bool:
+        """Whether a web page from `origin` may call the service at `host`: it is the service's own, or is listed."""
+        name, port = _name_and_port(b"//" + host)
+        page_name, page_port = _name_and_port(origin)
+        if not page_name:
+            return False
+        same_machine = page_name == name or (is_loopback(page_name) and is_loopback(name))
+        return (same_machine and page_port == port) or page_name in self._allowed
+
+    def _find_foreign_header(self, host: bytes, forwarded_host: bytes | None, origin: bytes | None) -> str | None:
         """A web page must not reach the service: not from its own origin, nor by pointing its name at this machine."""
-        name, port = _place(b"//" + host)
+        name, _ = _name_and_port(b"//" + host)
         if not (self._any_host or is_loopback(name) or name in self._allowed):
             return "Host"
-        if origin is None:
+        if origin is None or self.allows_page(origin, host):
             return None
-        page, page_port = _place(origin)
-        same = bool(page) and page_port == port and (page == name or (is_loopback(page) and is_loopback(name)))
-        return None if same or page in self._allowed else "Origin"
+        # Where names are checked, the forwarded one must be listed too, and then its pages have just been allowed.
+        if self._any_host and forwarded_host and self.allows_page(origin, forwarded_host):
+            return None
+        return "Origin"
 
 
 def guarded(settings: Settings, host: str) -> Settings:

@@ -5,10 +5,11 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app.errors import Forbidden, Unauthorized
+from app.errors import Forbidden, Unauthorized, UnsupportedEncoding
 from app.schemas.problem import Problem
 from app.web.access import NEEDS_KEY
 from app.web.problems import documented
+from solvers.errors import Refusal
 
 _BINARY = {"type": "string", "contentMediaType": "application/octet-stream"}
 _KEY = {"type": "http", "scheme": "bearer", "description": "One of LABELFIELD_API_KEYS, where the service has keys."}
@@ -31,8 +32,10 @@ def complete_schema(app: FastAPI) -> None:
                 _add_access(operation, path.startswith(NEEDS_KEY))
                 if content := operation.get("requestBody", {}).get("content"):
                     _add_multipart(content, schemas)
+                    _add_refusals(operation, UnsupportedEncoding)
         return document
 
+    # This is FastAPI's documented way to extend the schema.
     app.openapi = openapi  # type: ignore[method-assign]
 
 
@@ -51,11 +54,15 @@ def _suit_generators(schemas: dict[str, Any]) -> None:
                 field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".lstrip()
 
 
+def _add_refusals(operation: dict[str, Any], *kinds: type[Refusal]) -> None:
+    added = {str(status): response for status, response in documented(*kinds).items()}
+    operation["responses"] = dict(sorted((operation["responses"] | added).items()))
+
+
 def _add_access(operation: dict[str, Any], needs_key: bool) -> None:
-    refusals = documented(Unauthorized, Forbidden) if needs_key else documented(Forbidden)
-    responses = operation["responses"] | {str(status): response for status, response in refusals.items()}
-    operation["responses"] = dict(sorted(responses.items()))
+    _add_refusals(operation, Forbidden)
     if needs_key:
+        _add_refusals(operation, Unauthorized)
         operation["security"] = [{"key": []}, {}]
 
 
@@ -78,6 +85,8 @@ def _add_multipart(content: dict[str, Any], schemas: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    from app.web.main import create_app
+    from app.settings import Settings
+    from app.web.main import ROUTERS, create_api
+    from app.web.service import Service
 
-    print(json.dumps(create_app().openapi(), indent=1, ensure_ascii=False))
+    print(json.dumps(create_api(Service(Settings()), ROUTERS).openapi(), indent=1, ensure_ascii=False))

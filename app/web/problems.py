@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
+from starlette.routing import Match, Mount
 
 from app.errors import FAULT, KINDS, HttpRefusal, Internal, problem, problem_of
 from solvers.errors import Invalid, Refusal
 
 MEDIA_TYPE = "application/problem+json"
+METHODS = ("DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT")
 
 
 def _respond(fields: dict[str, Any], headers: Mapping[str, str] | None = None) -> Response:
@@ -33,6 +37,27 @@ def documented(*kinds: type[Refusal]) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": " ".join(lines), "content": content} for status, lines in descriptions.items()}
 
 
+def _methods_at(path: str, request: Request) -> list[str]:
+    """Each method has a route of its own, and the router would name only the first one's."""
+    asked = {"type": "http", "path": path, "root_path": request.scope["root_path"], "headers": []}
+    routes = request.app.routes
+    return [
+        method
+        for method in METHODS
+        if any(route.matches(asked | {"method": method})[0] == Match.FULL for route in routes)
+    ]
+
+
+def _slash_redirect(request: Request) -> Response | None:
+    """To the same path with or without a last slash, if there is a route. A bare path stays right behind a proxy."""
+    path = request.scope["path"]
+    other = path.rstrip("/") if path.endswith("/") else path + "/"
+    if not _methods_at(other, request) or _methods_at(path, request):
+        return None
+    query = request.scope["query_string"].decode("latin-1")
+    return RedirectResponse(f"{quote(other)}?{query}" if query else quote(other))
+
+
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
@@ -45,8 +70,13 @@ def answer_errors_as_problems(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
-        code = HTTPStatus(error.status_code).name.lower()
-        return _respond(problem(error.status_code, code, f"{error.detail}. /docs lists the routes."), error.headers)
+        status, headers = HTTPStatus(error.status_code), error.headers
+        if status == HTTPStatus.NOT_FOUND and (redirect := _slash_redirect(request)):
+            return redirect
+        if status == HTTPStatus.METHOD_NOT_ALLOWED and not isinstance(request.scope.get("route"), Mount):
+            headers = {"Allow": ", ".join(_methods_at(request.scope["path"], request))}
+        detail = f"{error.detail}. {request.scope['root_path']}/docs lists the routes."
+        return _respond(problem(status.value, status.name.lower(), detail), headers)
 
     @app.exception_handler(Exception)
     async def fault(request: Request, error: Exception) -> Response:

@@ -11,22 +11,16 @@ from pydantic import ValidationError
 from app.logs import configure_logs
 from app.settings import Settings
 from app.web.access import guarded
-from app.web.main import create_app
+from app.web.main import ROUTERS, WORKER_ROUTERS, create_app
 from app.web.service import Service, exit_now
+from app.web.uvicorn_hooks import AnnouncingServer, DecliningUpgrades
 
 # Longer than the 60 seconds for which load balancers commonly keep an idle connection.
 _KEEP_ALIVE_SECONDS = 75
+# What a solve gets after the grace period to write its answer. Longer saves larger answers, but delays the exit.
+_SECONDS_TO_ANSWER = 2
 
 _log = logging.getLogger("labelfield")
-
-
-class _Server(uvicorn.Server):
-    service: Service
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.service.begin_stop()
-        await super().shutdown(sockets)
-        exit_now(0)
 
 
 def _read_settings() -> Settings:
@@ -60,18 +54,17 @@ def run(host: str, port: int | None, as_worker: bool) -> None:
         sockets.append(_listen(host, port))
         settings = guarded(settings, host)
         _log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, sockets[0].getsockname()[1])
-    app = create_app(settings, probes_only=as_worker)
-    server = _Server(
-        uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws="none",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=math.ceil(settings.grace) + 2,
-        )
+    service = Service(settings)
+    config = uvicorn.Config(
+        create_app(service, WORKER_ROUTERS if as_worker else ROUTERS),
+        http=DecliningUpgrades,
+        ws="none",
+        log_config=None,
+        # The gateway logs requests, and reads the headers of trusted proxies.
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=math.ceil(settings.grace) + _SECONDS_TO_ANSWER,
     )
-    server.service = app.state.service
-    server.run(sockets)
+    AnnouncingServer(config, stopping=service.begin_stop, stopped=lambda: exit_now(0)).run(sockets)

@@ -3,11 +3,8 @@
 import asyncio
 import gc
 import logging
-import multiprocessing.util
 import os
-import shutil
-import threading
-from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from app import metrics
@@ -15,14 +12,23 @@ from app.errors import Busy
 from app.logs import fields
 from app.operations.memory import MemoryPool
 from app.settings import Settings
+from app.web.threads import RequestThreads
 from solvers.runtime import cache
 from solvers.runtime.compiler import compile_kernels
 
 if TYPE_CHECKING:
     from app.jobs.ledger import Ledger
+    from app.jobs.process import Starter
     from app.jobs.worker import Worker
 
-_LONGEST_RETRY = 10.0
+# With more threads, more long solves can run before a short one has to wait; but all of them share the cores.
+_SOLVE_THREADS = 64
+# A submission waits for the storage and the database, which gain little from more callers at once.
+_SUBMISSION_THREADS = 16
+# The pause between attempts to start jobs doubles. Shorter ones would recover sooner, but fill the log.
+_FIRST_RETRY, _LONGEST_RETRY = 0.25, 10.0
+# What the worker gets after the grace period to queue its jobs again. Longer would delay the exit in an outage.
+_SECONDS_TO_REQUEUE = 3
 
 _log = logging.getLogger("labelfield")
 
@@ -36,7 +42,8 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.memory = settings, MemoryPool(settings.max_memory)
-        self.solving: set[threading.Event] = set()  # setting one cancels its request
+        self.solves = RequestThreads("solve", _SOLVE_THREADS, settings.max_requests)
+        self.submissions = RequestThreads("submit", _SUBMISSION_THREADS, settings.max_requests)
         self.ready = self.stopping = False
         self._loaded, self._tried_jobs = asyncio.Event(), asyncio.Event()
         self._ledger: Ledger | None = None
@@ -49,7 +56,7 @@ class Service:
         metrics.READY.set_function(lambda: self.ready)
         metrics.MEMORY_LIMIT.set(self.memory.limit)
         metrics.MEMORY_RESERVED.set_function(lambda: self.memory.taken)
-        metrics.REQUESTS_SOLVING.set_function(lambda: len(self.solving))
+        metrics.REQUESTS_SOLVING.set_function(lambda: self.solves.at_work)
         self._starting = asyncio.ensure_future(self._start())
 
     async def _start(self) -> None:
@@ -63,35 +70,52 @@ class Service:
         self.ready = True
         self._loaded.set()
         _log.info("Ready")
-        delay = 0.25
+        await self._start_jobs()
+
+    async def _start_jobs(self) -> None:
+        pause = _FIRST_RETRY
         while True:
             try:
-                await asyncio.to_thread(self._start_jobs)
-                return
-            except Exception as error:
-                _log.error("Jobs are unavailable", extra=fields(error=str(error), retry_in=delay))
-            finally:
+                if self._ledger is None:
+                    await asyncio.to_thread(self._open_ledger)
+                # Submissions need not wait for the worker, which has the kernels to load a second time.
                 self._tried_jobs.set()
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, _LONGEST_RETRY)
+                if self.settings.job_slots:
+                    await asyncio.to_thread(self._start_worker)
+                break
+            except Exception as error:
+                _log.error("Jobs are unavailable", extra=fields(error=str(error), retry_in=pause))
+                self._tried_jobs.set()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_RETRY)
+        gc.freeze()
+        _log.info("Jobs are ready", extra=fields(slots=self.settings.job_slots))
 
-    def _start_jobs(self) -> None:
+    @cached_property
+    def _starter(self) -> "Starter":
+        from app.jobs.process import new_starter
+
+        return new_starter()
+
+    def _open_ledger(self) -> None:
         if self.settings.job_slots:
-            from app.jobs.process import start_forkserver
-
-            start_forkserver()
+            self._starter.is_ready(timeout=0)  # It loads meanwhile.
         # Importing DBOS takes most of a second, which the first solve should not wait for.
         from app.jobs.ledger import Ledger
         from app.jobs.upkeep import Upkeep
+
+        self._ledger = Ledger(self.settings)
+        Upkeep(self._ledger, self.settings).start()
+
+    def _start_worker(self) -> None:
+        from app.jobs.upkeep import start_takeovers
         from app.jobs.worker import Worker
 
-        ledger = Ledger(self.settings)
-        if self.settings.job_slots and not self.stopping:
-            self._worker = Worker(ledger, self.settings, self.memory)
-        Upkeep(ledger, self.settings, self._worker).start()
-        self._ledger = ledger
-        gc.freeze()
-        _log.info("Jobs are ready", extra=fields(slots=self.settings.job_slots))
+        # Until it can start a job, it leaves them to other workers.
+        self._starter.is_ready(timeout=None)
+        if not self.stopping:
+            self._worker = Worker(self.ledger, self.settings, self.memory, self._starter)
+            start_takeovers(self.ledger, self.settings, self._worker)
 
     async def until_ready(self) -> None:
         await self._loaded.wait()
@@ -121,14 +145,14 @@ class Service:
             self._worker_stopped = asyncio.ensure_future(asyncio.to_thread(self._worker.stop))
 
     def _cancel_requests(self) -> None:
-        for cancel in self.solving:
-            cancel.set()
+        self.solves.cancel_all()
+        self.submissions.cancel_all()
 
     async def stop(self) -> None:
         self.begin_stop()
         if self._worker_stopped:
             # With the database away this cannot end, and the jobs are taken over later instead.
-            await asyncio.wait([self._worker_stopped], timeout=self.settings.grace + 3)
+            await asyncio.wait([self._worker_stopped], timeout=self.settings.grace + _SECONDS_TO_REQUEUE)
         _log.info("Stopped")
 
 
@@ -136,6 +160,4 @@ def exit_now(code: int) -> None:
     """Does not wait for threads that are compiling or waiting on a database. Child processes end with this one."""
     for folder in cache.TEMPORARY:
         folder.cleanup()
-    with suppress(OSError):
-        shutil.rmtree(multiprocessing.util.get_temp_dir())
     os._exit(code)

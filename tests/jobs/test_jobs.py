@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.jobs import (
     TEXTBOOK,
-    begun,
     job_processes,
     lasting,
     metric,
@@ -19,6 +18,7 @@ from tests.support.jobs import (
     submit,
     until_finished,
     until_working,
+    uploading,
     volume,
 )
 from tests.support.servers import eventually, started
@@ -218,7 +218,7 @@ def test_a_job_whose_process_dies_fails_alone(server, http, cause, reason):
 def test_a_job_waits_for_memory_that_other_work_holds(server, http):
     blockers, (files, best) = [submit(http, lasting(60)) for _ in range(2)], volume(1_000_000)
     job = submit(http, files=files)
-    with begun(server, b"--x", 165 << 20, "multipart/form-data; boundary=x", KEYS[0]):
+    with uploading(server, 165 << 20, KEYS[0]):
         eventually(lambda: metric(http, "labelfield_memory_reserved_bytes") > 165 << 20)
         for blocker in blockers:
             http.delete(f"/v1/jobs/{blocker}")

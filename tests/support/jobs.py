@@ -1,5 +1,6 @@
 """What the tests of a running service share: requests of known length, and waiting for jobs."""
 
+import gzip
 import io
 import json
 import socket
@@ -12,6 +13,8 @@ from app.schemas.request import TEXTBOOK_MODEL
 from tests.support.servers import eventually
 
 TEXTBOOK = {"model": TEXTBOOK_MODEL}
+SOLVING, RESERVED = "labelfield_requests_solving", "labelfield_memory_reserved_bytes"
+GZIP = {"Content-Encoding": "gzip"}
 
 
 def lasting(seconds):
@@ -33,6 +36,15 @@ def volume(sites, **more):
     return {"request": json.dumps(request).encode(), "unary": content.getvalue()}, costs.argmin(axis=1).tolist()
 
 
+def gzipped(**body):
+    """The options of a POST with this `json` or these `files`, as one gzipped body."""
+    plain = httpx.Request("POST", "http://localhost", **body)
+    return {
+        "content": gzip.compress(plain.read(), 1),
+        "headers": GZIP | {"Content-Type": plain.headers["Content-Type"]},
+    }
+
+
 @contextmanager
 def begun(server, body, length=None, content_type="application/json", key=""):
     """A connection on which a solve has been sent, or the start of one."""
@@ -41,6 +53,18 @@ def begun(server, body, length=None, content_type="application/json", key=""):
         head += f"Authorization: Bearer {key}\r\n"
         connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
         yield connection
+
+
+@contextmanager
+def uploading(server, size, key=""):
+    """A connection on which `size` bytes of a larger upload have been sent, and so hold that much memory."""
+    head = b'--x\r\nContent-Disposition: form-data; name="part"\r\n\r\n'
+    with begun(server, head.ljust(size), size + 1000, "multipart/form-data; boundary=x", key) as connection:
+        yield connection
+
+
+def answer_status(connection):
+    return int(connection.recv(4096).split()[1])
 
 
 def submit(http, request=None, **options):
@@ -78,5 +102,5 @@ def metric(http, name):
 
 
 def job_processes(server):
-    """They are the children of the fork server."""
+    """They are the children of the launcher."""
     return [process for process in server.descendants() if process.ppid() != server.process.pid]

@@ -1,9 +1,11 @@
-"""Limits, overload, the guard of a service without keys, and how the process starts and stops."""
+"""Limits, overload, the guard of a service without keys, and a start that fails."""
 
 import gzip
 import json
 import re
+import select
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -13,8 +15,21 @@ from app.errors import Busy, Forbidden, Unauthorized
 from app.operations.memory import MemoryPool, PooledAccount
 from app.settings import Settings
 from app.web.access import Access, guarded
-from tests.support.jobs import TEXTBOOK, begun, lasting, metric, refusal, volume
-from tests.support.servers import LABELFIELD, environment_for, eventually, is_gone, running_server, started
+from tests.support.jobs import (
+    GZIP,
+    RESERVED,
+    SOLVING,
+    TEXTBOOK,
+    answer_status,
+    begun,
+    gzipped,
+    lasting,
+    metric,
+    refusal,
+    uploading,
+    volume,
+)
+from tests.support.servers import LABELFIELD, environment_for, eventually, running_server
 
 LIMITS = {
     "MAX_BODY_SIZE": "30MB",
@@ -25,11 +40,9 @@ LIMITS = {
     "MAX_SECONDS": "100",
     "MAX_MEMORY": "50MB",
     "MAX_REQUESTS": "3",
-    "UPLOAD_TIMEOUT": "2",
+    "UPLOAD_TIMEOUT": "1",
     "ALLOWED_HOSTS": "labels.example",
-    "GRACE": "0.5",
 }
-SOLVING, RESERVED = "labelfield_requests_solving", "labelfield_memory_reserved_bytes"
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +57,7 @@ def server(tmp_path_factory):
 def http(server):
     with server.client() as client:
         yield client
-        if server.process.poll() is None:
-            eventually(lambda: metric(client, SOLVING) == metric(client, RESERVED) == 0, 5)
-
-
-def answer_status(connection):
-    return int(connection.recv(4096).split()[1])
+        eventually(lambda: metric(client, SOLVING) == metric(client, RESERVED) == 0, 5)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +66,8 @@ def answer_status(connection):
         ("solve", {"content": b" " * 100_001}, "JSON is larger"),
         ("solve", {"content": (b" " * 1000 for _ in range(101))}, "JSON is larger"),
         ("solve", {"files": {"request": b" " * 100_001}}, "JSON is larger"),
+        ("solve", {"content": gzip.compress(b" " * 100_001), "headers": GZIP}, "JSON is larger"),
+        ("solve", gzipped(files={"uai": bytes(31_000_000)}), "body is larger"),
         ("solve", {"files": {"uai": gzip.compress(bytes(31_000_000), 1)}}, "inflates"),
         ("solve", {"files": {f"part{number}": b"" for number in range(6)}}, "parts"),
         ("solve", {"content": b"[" * 10_000}, "nested"),
@@ -81,10 +91,7 @@ def test_a_body_is_refused_by_its_declared_size(server):
 
 def test_memory_is_shared_between_requests_and_a_stalled_upload_gives_it_back(server, http):
     files, best = volume(100_000)
-    with (
-        begun(server, b"--x", 24_000_000, "multipart/form-data; boundary=x") as first,
-        begun(server, b"--x", 24_000_000, "multipart/form-data; boundary=x") as second,
-    ):
+    with uploading(server, 24_000_000) as first, uploading(server, 24_000_000) as second:
         eventually(lambda: metric(http, RESERVED) == 48_000_000)
         response = http.post("/v1/solve", files=files)
         assert refusal(response) == (503, "busy")
@@ -92,6 +99,46 @@ def test_memory_is_shared_between_requests_and_a_stalled_upload_gives_it_back(se
         assert http.post("/v1/solve", json=TEXTBOOK).json()["energy"] == 13
         assert (answer_status(first), answer_status(second)) == (400, 400)
     assert http.post("/v1/solve", files=files).json()["labeling"] == best
+
+
+def test_merely_declaring_a_large_body_holds_no_memory(server, http):
+    with begun(server, b"--x", 29_000_000, "multipart/form-data; boundary=x"):
+        assert eventually(lambda: metric(http, RESERVED)) == 3
+
+
+@pytest.mark.parametrize("size", [100, 10_000_000])
+def test_an_upload_that_trickles_is_cut_off(server, size):
+    with uploading(server, size) as connection:
+        for _ in range(50):
+            if select.select([connection], [], [], 0.1)[0]:
+                break
+            connection.sendall(b" ")
+        connection.setblocking(False)
+        assert answer_status(connection) == 400
+
+
+def test_a_slow_upload_that_keeps_the_least_rate_is_served(http):
+    files, best = volume(40_000)
+    request = http.build_request("POST", "/v1/solve", files=files)
+    body = request.read()
+
+    def slowly():
+        for start in range(0, len(body), 100_000):
+            time.sleep(0.1)
+            yield body[start : start + 100_000]
+
+    assert http.post("/v1/solve", content=slowly(), headers=request.headers).json()["labeling"] == best
+
+
+def test_a_caller_who_does_not_read_the_answer_gives_its_memory_back(tmp_path):
+    request = {"model": {"sites": 2_000_000, "labels": 2}, "solver": "dp", "include": ["min_marginals"]}
+    with (
+        running_server(tmp_path, LABELFIELD_UPLOAD_TIMEOUT="0.1", LABELFIELD_JOB_SLOTS="0") as server,
+        server.client() as http,
+        begun(server, json.dumps(request).encode()) as connection,
+    ):
+        assert answer_status(connection) == 200
+        eventually(lambda: metric(http, RESERVED) == 0, 10)
 
 
 def test_of_requests_that_all_need_more_memory_one_gets_it():
@@ -200,31 +247,3 @@ def test_a_bad_start_names_its_cause_and_no_secret(server, tmp_path):
     assert memory.startswith("LABELFIELD_MAX_MEMORY: ")
     assert database.startswith("LABELFIELD_DATABASE_URL: ")
     assert "secret" not in database
-
-
-def test_a_stop_answers_the_requests_under_way(server, http):
-    """It ends the server, and so comes last."""
-    with ThreadPoolExecutor() as pool:
-        solve = pool.submit(http.post, "/v1/solve", json=lasting(100))
-        batch = pool.submit(http.post, "/v1/batch", json=lasting(100) | {"items": [{}, {}]})
-        eventually(lambda: metric(http, SOLVING) == 2)
-        server.process.terminate()
-        assert (solve.result().json()["stopped"], len(solve.result().json()["labeling"])) == ("cancelled", 2000)
-        first, second = batch.result().json()["results"]
-        assert (first["stopped"], second["error"]["code"]) == ("cancelled", "busy")
-    assert server.process.wait(10) == 0
-
-
-@pytest.mark.parametrize("end", ["terminate", "kill"])
-def test_stopping_while_kernels_compile_leaves_no_process(tmp_path, end):
-    with started("serve", tmp_path, LABELFIELD_CACHE_DIR=str(tmp_path / "empty")) as server, server.client() as http:
-        eventually(lambda: list(tmp_path.glob("empty/*/lock")))
-        compilers = server.descendants()
-        assert (http.get("/healthz").status_code, refusal(http.get("/readyz"))) == (200, (503, "busy"))
-        with begun(server, json.dumps(TEXTBOOK).encode()) as waiting:
-            eventually(lambda: metric(http, RESERVED))
-            getattr(server.process, end)()
-            if end == "terminate":
-                assert (answer_status(waiting), server.process.wait(10)) == (503, 0)
-        assert compilers
-        eventually(lambda: all(map(is_gone, compilers)), 10)

@@ -12,6 +12,7 @@ import pytest
 from app.operations.batch import solve_batch
 from app.schemas.request import TEXTBOOK_MODEL, BatchRequest
 from app.schemas.result import Result
+from solvers.engine.questions import EXTRAS
 from solvers.model.build import potentials
 from solvers.strategies.registry import SOLVERS
 from tests.model.test_uai import CLEAN
@@ -58,9 +59,8 @@ def test_results_as_npy_and_infinity_as_text(http):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_results_follow_the_schema(http, solver):
     model = TEXTBOOK_MODEL | {"evidence": {"p": "on"}}
-    result = strict(
-        http.post("/v1/solve", json={"model": model, "solver": solver, "include": sorted(SOLVERS[solver].provides)})
-    )
+    include = sorted(SOLVERS[solver].provides & set(EXTRAS))
+    result = strict(http.post("/v1/solve", json={"model": model, "solver": solver, "include": include}))
     assert Result.model_validate(result).model_dump(exclude_unset=True) == result
 
 

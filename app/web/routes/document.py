@@ -5,17 +5,16 @@ the body never passes through its parser, which is too slow for large arrays and
 """
 
 import asyncio
-import gc
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Annotated, Any, get_type_hints
 
-from fastapi import Depends, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import Busy
 from app.operations.call import Call
@@ -23,19 +22,19 @@ from app.operations.memory import MemoryAccount, PooledAccount
 from app.schemas.common import validated
 from app.translation.payload import Payload, parse_document
 from app.translation.results import dumps
-from app.web.body import read_payload
+from app.web.body import LEAST_PROGRESS, read_payload
 from app.web.problems import refusal_response
 from app.web.service import Service
+from app.web.threads import RequestThreads
 from solvers.errors import Refusal
 
 # A request within these is tried on the event loop first: handing it to a thread would take longer than solving it.
+# Larger ones would spare more requests that hand-over, but hold up all others for longer.
 _INLINE_BODY = 4096
 _INLINE_MEMORY = 256 << 10
 _INLINE_SECONDS = 0.001
-_RESPONSE_CHUNK = 1 << 20
-_MUCH_MEMORY = 8 << 20
-
-_workers = ThreadPoolExecutor(64, thread_name_prefix="labelfield-request")
+# Larger pieces of a response cost fewer system calls, but each is copied and buffered outside the memory limit.
+_RESPONSE_PIECE = 1 << 20
 
 # Keeps FastAPI from reading the parameter as part of the request. `DocumentRoute` supplies it.
 CurrentCall = Annotated[Call, Depends(lambda: None)]
@@ -58,30 +57,50 @@ class _InlineAccount(MemoryAccount):
             raise _NeedsThread
 
 
-class DocumentRoute(APIRoute):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._schema = self.endpoint.__annotations__["body"]
-        self.app = self._serve
+class _ServedBy(Response):
+    """A response that leaves the request, its body still unread, to an ASGI application."""
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        memory = PooledAccount(scope["state"]["service"].memory)
+    def __init__(self, application: ASGIApp) -> None:
+        super().__init__()
+        self._application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._application(scope, receive, send)
+
+
+class DocumentRoute(APIRoute):
+    """Its endpoint's parameter `body` is annotated with the request's schema."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        self._schema = get_type_hints(endpoint)["body"]
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """FastAPI's hook for a route that reads its own body. The gateway calls `serve` itself where it can."""
+
+        async def handler(request: Request) -> Response:
+            return _ServedBy(self.serve)
+
+        return handler
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service: Service = scope["state"]["service"]
+        memory = PooledAccount(service.memory)
         try:
             response = await self._read_and_respond(scope, receive, memory)
-            # A caller who reads slowly keeps only the response.
-            if (taken := memory.reserved) > _MUCH_MEMORY:
-                memory.release_to(min(taken, len(response.body)))
-            await _send(response, send)
-            if taken > _MUCH_MEMORY:
-                # Collections are rare here, and a reference cycle must not keep arrays that no longer count.
-                gc.collect(1)
+            if len(response.body) <= LEAST_PROGRESS:
+                await response(scope, receive, send)
+            else:
+                # A caller who reads slowly keeps only the response, and only while it makes progress.
+                memory.release_to(min(memory.reserved, len(response.body)))
+                await _send_in_pieces(response, send, service.settings.upload_timeout)
         finally:
             memory.release_to(0)
 
     async def _read_and_respond(self, scope: Scope, receive: Receive, memory: MemoryAccount) -> Response:
         service: Service = scope["state"]["service"]
         try:
-            payload = await read_payload(scope["state"]["headers"], receive, service.settings, memory.reserve)
+            payload = await read_payload(scope["state"]["headers"], receive, service.settings, memory)
             if not service.ready:
                 await service.until_ready()
             return await self.respond(Call(payload, service.settings, memory), scope, receive)
@@ -97,19 +116,22 @@ class DocumentRoute(APIRoute):
                 return self.work(Call(payload, call.settings, account, _inline_clock()))
             except _NeedsThread:
                 pass
-        return await in_thread(self.work, call, scope["state"]["service"], receive)
+        return await in_thread(self.work, call, scope["state"]["service"].solves, receive)
 
     def work(self, call: Call, *more: Any) -> Response:
+        """Parses and checks the body, and calls the endpoint with it, the call and `more`."""
         try:
-            body = validated(
-                self._schema, parse_document(call.payload, call.memory.reserve, call.settings.max_json_depth)
-            )
+            body = self._validated_body(call)
             response: Response = self.endpoint(body, call, *more)
         except Refusal as refusal:
             return _refused(refusal)
         except MemoryError:
             return _refused(Busy("The machine is out of memory. Try again shortly."))
         return response
+
+    def _validated_body(self, call: Call) -> Any:
+        document = parse_document(call.payload, call.memory.reserve, call.settings.max_json_depth)
+        return validated(self._schema, document)
 
 
 def _refused(refusal: Refusal) -> Response:
@@ -118,13 +140,15 @@ def _refused(refusal: Refusal) -> Response:
     return refusal_response(refusal)
 
 
-async def _send(response: Response, send: Send) -> None:
-    """In pieces, so that the server waits for the caller instead of buffering all of it."""
+async def _send_in_pieces(response: Response, send: Send, timeout: float) -> None:
+    """The server then waits for the caller, instead of buffering it all. It hangs up on an unfinished response."""
     await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
     body = response.body
-    for start in range(0, len(body), _RESPONSE_CHUNK):
-        end = start + _RESPONSE_CHUNK
-        await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
+    with suppress(TimeoutError):
+        for start in range(0, len(body), _RESPONSE_PIECE):
+            end = start + _RESPONSE_PIECE
+            async with asyncio.timeout(timeout * _RESPONSE_PIECE / LEAST_PROGRESS):
+                await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
 
 def _inline_clock() -> Callable[[], bool]:
@@ -138,17 +162,15 @@ def _inline_clock() -> Callable[[], bool]:
     return cancelled
 
 
-async def in_thread(work: Callable[[Call], Response], call: Call, service: Service, receive: Receive) -> Response:
+async def in_thread(
+    work: Callable[[Call], Response], call: Call, threads: RequestThreads, receive: Receive
+) -> Response:
     """Cancels the call if its caller disconnects. With the body read, that is the only message that can arrive."""
-    if len(service.solving) >= service.settings.max_requests:
-        raise Busy(f"The service is at its limit of {service.settings.max_requests:,} requests. Try again shortly.")
     cancel = threading.Event()
     call.cancelled, call.memory.may_wait = cancel.is_set, True
     listener = asyncio.ensure_future(receive())
     listener.add_done_callback(lambda _: cancel.set())
-    service.solving.add(cancel)
     try:
-        return await asyncio.get_running_loop().run_in_executor(_workers, work, call)
+        return await threads.run(lambda: work(call), cancel)
     finally:
-        service.solving.remove(cancel)
         listener.cancel()

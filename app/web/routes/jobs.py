@@ -3,9 +3,9 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -13,46 +13,59 @@ from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from starlette.types import Receive, Scope
 
 from app.errors import Busy, Conflict, Malformed, NoResult, NotFinished, NotFound
-from app.jobs.child import prepare_job
 from app.operations.call import Call
+from app.operations.jobs import check_job
+from app.schemas.fit import FitResult, JobRequest
 from app.schemas.jobs import Job, JobList
-from app.schemas.request import SolveRequest
 from app.schemas.result import Result
 from app.translation.results import dumps
 from app.web.problems import documented
 from app.web.routes.document import CurrentCall, DocumentRoute, in_thread, json_response
 from app.web.service import Service
-from solvers.engine.run import Stopped
 from solvers.errors import Invalid, TooLarge, Unsupported
-from solvers.strategies.advice import check_fit
 
 if TYPE_CHECKING:
     from app.jobs.record import Record
 
-_PLANNING_SECONDS = 2.0
+Value = TypeVar("Value")
+
+# How long a cancel waits for the job to stop, which spares most callers a second request.
 _CANCEL_WAIT_SECONDS = 3.0
+# Well within the 60 seconds of silence after which proxies commonly close a stream.
 _KEEP_ALIVE_SECONDS = 15.0
-_LONGEST_POLL_SECONDS = 0.2
+# The pause between two looks at a job grows, so a short job is seen to end at once and a long one costs few queries.
+_FIRST_POLL_SECONDS, _POLL_GROWTH_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.002, 0.2
+# A result up to this size is read before the response begins, which is quicker. A larger one is streamed.
 _WHOLE_RESULT = 1 << 20
+
+# Not FastAPI's threads: a database or a storage that hangs must not take `/metrics` and the playground with it.
+_ledger_threads = ThreadPoolExecutor(32, thread_name_prefix="labelfield-ledger")
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], responses=documented(Invalid, Busy))
 
 
+async def _off_loop(function: Callable[..., Value], *arguments: Any) -> Value:
+    return await asyncio.get_running_loop().run_in_executor(_ledger_threads, function, *arguments)
+
+
 class Caller(NamedTuple):
+    """Who asks, and what of the request's headers the routes need."""
+
     service: Service
     owner: str
     request_id: str
     idempotency_key: bytes | None
+    path_prefix: str
 
-    def job(self, job_id: str) -> "Record":
-        return self.service.ledger.get(job_id, self.owner)
+    async def job(self, job_id: str) -> "Record":
+        return await _off_loop(self.service.ledger.get, job_id, self.owner)
 
 
 async def _caller(request: Request) -> Caller:
     state = request.scope["state"]
     await state["service"].until_jobs_tried()
     key = state["headers"].get(b"idempotency-key")
-    return Caller(state["service"], state["owner"], state["request_id"].decode(), key)
+    return Caller(state["service"], state["owner"], state["request_id"].decode(), key, request.scope["root_path"])
 
 
 CurrentCaller = Annotated[Caller, Depends(_caller)]
@@ -63,27 +76,17 @@ class _SubmissionRoute(DocumentRoute):
     async def respond(self, call: Call, scope: Scope, receive: Receive) -> Response:
         """Never inline: a submission waits for the disk, and cannot be started again."""
         caller = await _caller(Request(scope))
-        return await in_thread(lambda call: self.work(call, caller), call, caller.service, receive)
+        return await in_thread(lambda call: self.work(call, caller), call, caller.service.submissions, receive)
 
 
-def submit_job(body: SolveRequest, call: CurrentCall, caller: CurrentCaller) -> Response:
-    """Checks a request as `/v1/solve` would, stores it and queues it. From the 202 on, the job outlasts any crash."""
+def submit_job(body: JobRequest, call: CurrentCall, caller: CurrentCaller) -> Response:
+    """Checks a solve or a fit as its own route would, and queues it. From the 202 on, the job outlasts any crash."""
     ledger = caller.service.ledger
-    with call.memory.scope():
-        _check(body, call)
+    check_job(body, call)
     job = ledger.submit(call.payload, caller.owner, caller.idempotency_key, caller.request_id)
     response = json_response(job.shown(), 202)
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    response.headers["Location"] = f"{caller.path_prefix}{router.prefix}/{job.id}"
     return response
-
-
-def _check(body: SolveRequest, call: Call) -> None:
-    task = prepare_job(body, call)
-    check_fit(task.named.model, task.solver, task.run)
-    # The solver's memory need not be free now, but it must fit at all. If that is long to work out, the job does it.
-    task.run.deadline = min(task.run.deadline, time.perf_counter() + _PLANNING_SECONDS)
-    with suppress(Stopped):
-        call.memory.check(task.solver.memory(task.named.model, task.run), task.solver.name)
 
 
 _IDEMPOTENCY_KEY = {
@@ -106,31 +109,38 @@ router.add_api_route(
 
 
 @router.get("", response_model=JobList)
-def list_jobs(
+async def list_jobs(
     caller: CurrentCaller,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     cursor: Annotated[str, Query(pattern="^([0-9]{1,13}-[0-9]{1,20})?$", description="A page's `next`.")] = "",
 ) -> Response:
     """The caller's jobs, newest first."""
     created, _, submitted = cursor.partition("-")
-    jobs, more = caller.service.ledger.page(caller.owner, limit, (int(created), int(submitted)) if cursor else None)
+    before = (int(created), int(submitted)) if cursor else None
+    jobs, more = await _off_loop(caller.service.ledger.page, caller.owner, limit, before)
     following = "-".join(map(str, jobs[-1].position)) if more else None
     return json_response({"jobs": [job.shown() for job in jobs], "next": following})
 
 
 @router.get("/{id}", response_model=Job, responses=documented(NotFound))
-def get_job(id: JobId, caller: CurrentCaller) -> Response:
+async def get_job(id: JobId, caller: CurrentCaller) -> Response:
     """A job's state and latest progress."""
-    return json_response(caller.job(id).shown())
+    job = await caller.job(id)
+    return json_response(job.shown())
 
 
-@router.get("/{id}/result", response_model=Result, responses=documented(NotFound, NotFinished, NoResult))
-def get_job_result(id: JobId, caller: CurrentCaller) -> Response:
-    """What `/v1/solve` would have answered. A job that was cancelled as it ran has its best labeling so far."""
-    size, chunks = caller.service.ledger.result(caller.job(id))
+@router.get("/{id}/result", response_model=Result | FitResult, responses=documented(NotFound, NotFinished, NoResult))
+async def get_job_result(id: JobId, caller: CurrentCaller) -> Response:
+    """What `/v1/solve` or `/v1/fit` would have answered. A job that was cancelled as it ran has its best so far."""
+    size, chunks = await _off_loop(caller.service.ledger.result, await caller.job(id))
     if size <= _WHOLE_RESULT:
-        return Response(b"".join(chunks), media_type="application/json")
-    return StreamingResponse(chunks, headers={"Content-Length": str(size)}, media_type="application/json")
+        return Response(await _off_loop(b"".join, chunks), media_type="application/json")
+    return StreamingResponse(_streamed(chunks), headers={"Content-Length": str(size)}, media_type="application/json")
+
+
+async def _streamed(chunks: Iterator[memoryview]) -> AsyncIterator[memoryview]:
+    while (chunk := await _off_loop(next, chunks, None)) is not None:
+        yield chunk
 
 
 _EVENT_FIELDS = {"event": {"enum": ["progress", "done"]}, "data": {"type": "string", "description": "JSON"}}
@@ -143,7 +153,7 @@ async def follow_job(id: JobId, caller: CurrentCaller) -> Response:
 
     A stream that ends without `done` was cut off, by a restart or a deletion. Ask again.
     """
-    job = await asyncio.to_thread(caller.job, id)
+    job = await caller.job(id)
     return EventSourceResponse(_events(job, caller), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 
@@ -157,9 +167,9 @@ async def _changes(job: "Record", caller: Caller) -> AsyncIterator["Record"]:
         yield job
         if job.finished or caller.service.stopping:
             return
-        await asyncio.sleep(min(0.005 + 0.002 * turn, _LONGEST_POLL_SECONDS))
+        await asyncio.sleep(min(_FIRST_POLL_SECONDS + _POLL_GROWTH_SECONDS * turn, _LONGEST_POLL_SECONDS))
         try:
-            job = await asyncio.to_thread(caller.job, job.id)
+            job = await caller.job(job.id)
         except NotFound:
             return
         except Busy:
@@ -167,22 +177,22 @@ async def _changes(job: "Record", caller: Caller) -> AsyncIterator["Record"]:
 
 
 async def _events(first: "Record", caller: Caller) -> AsyncIterator[bytes]:
-    told, spoke = None, time.monotonic()
+    last_progress, last_sent = None, time.monotonic()
     async for job in _changes(first, caller):
-        if job.progress and job.progress != told:
-            told, spoke = job.progress, time.monotonic()
-            yield _event("progress", told)
+        if job.progress and job.progress != last_progress:
+            last_progress, last_sent = job.progress, time.monotonic()
+            yield _event("progress", last_progress)
         if job.finished:
             yield _event("done", job.shown())
-        elif time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
-            spoke = time.monotonic()
+        elif time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
+            last_sent = time.monotonic()
             yield KEEPALIVE_COMMENT
 
 
 @router.post("/{id}/cancel", response_model=Job, responses=documented(NotFound))
 async def cancel_job(id: JobId, caller: CurrentCaller) -> Response:
     """Stops a job and keeps its best labeling so far. Answers once it has stopped, or else after three seconds."""
-    job = await asyncio.to_thread(lambda: caller.service.ledger.cancel(caller.job(id)))
+    job = await _off_loop(caller.service.ledger.cancel, await caller.job(id))
     deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
     async for latest in _changes(job, caller):
         job = latest
@@ -192,6 +202,6 @@ async def cancel_job(id: JobId, caller: CurrentCaller) -> Response:
 
 
 @router.delete("/{id}", status_code=204, responses=documented(NotFound))
-def delete_job(id: JobId, caller: CurrentCaller) -> None:
+async def delete_job(id: JobId, caller: CurrentCaller) -> None:
     """Stops a job, and removes it with its request and result."""
-    caller.service.ledger.remove(caller.job(id))
+    await _off_loop(caller.service.ledger.remove, await caller.job(id))
