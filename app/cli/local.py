@@ -21,16 +21,15 @@ from app.settings import Settings
 from app.translation.payload import Payload
 from app.translation.results import dumps
 from solvers.errors import Refusal
-from solvers.runtime.compiler import compile_kernels
+from solvers.runtime.compiler import fill_cache, load_on_demand
 
 
 class Local:
     def __init__(self) -> None:
         self._settings = Settings()
-        # Before any clock starts, so that neither compiling nor loading eats a time limit.
-        compile_kernels(
-            lambda done, total: note(f"Compiling kernels, which only the first run needs: {done} of {total}")
-        )
+        # Before any clock starts, so that compiling eats no time limit. Loading what a model needs is quick.
+        fill_cache(lambda done, total: note(f"Compiling kernels, which only the first run needs: {done} of {total}"))
+        load_on_demand()
 
     def inspect(self, request: Request) -> Document:
         with self._task(request, lambda: False) as (task, call):

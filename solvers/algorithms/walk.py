@@ -22,7 +22,7 @@ Sweep = Callable[[float, int, int], tuple[int, Tally]]
 
 
 @fact
-def _softened(model: Model) -> Model | None:
+def softened(model: Model) -> Model | None:
     """Forbidden combinations get a high finite cost, so that the walk can tell one violation from many.
 
     `None` if nothing is forbidden.
@@ -41,7 +41,7 @@ class Walk:
     """A labeling on a random walk, which changes it in place."""
 
     def __init__(self, model: Model, run: Run, labeling: I32, seed: int) -> None:
-        self.model, self.labeling, self._run = _softened(model) or model, labeling, run
+        self.model, self.labeling, self._run = softened(model) or model, labeling, run
         self._tally = self.model.tally(labeling)
         cliques = (2 * model.edge_count + len(model.terms.factors.sites)) / model.sites
         # About where a spin glass with these costs and this many neighbours begins to freeze.

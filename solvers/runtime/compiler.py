@@ -1,8 +1,9 @@
-"""Compiles every kernel ahead of the first request, on all cores, or loads them from the cache.
+"""Compiles every kernel on all cores, or loads it from the cache, and serves first those that a call is waiting for.
 
-Run as a module, this is one of the compiling processes: it reads module names and answers each with an empty line.
+Run as a module, this is one of the compiling processes: it reads kernels' names and answers each with an empty line.
 """
 
+import functools
 import importlib
 import itertools
 import os
@@ -13,70 +14,117 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, Any, cast
 
-from numba.core import event
-
-from solvers.runtime.cache import cache_folder
-from solvers.runtime.jit import KERNELS, signatures
+from solvers.runtime.dispatch import bypass_cache, on_first_call
+from solvers.runtime.jit import KERNELS
 from solvers.runtime.parallel import THREADS
+from solvers.runtime.storing import is_stored, load, store
+
+Report = Callable[[int, int], None]
 
 _KERNEL_PACKAGE = "solvers.kernels"
+# Each takes about 300 MB. More would finish sooner on a large machine, but few containers have the memory.
 _MOST_PROCESSES = 4
 
+# The names of the kernels that calls are waiting for, in the order in which they asked.
+_wanted: dict[str, None] = {}
+_loading = threading.Lock()
+_loaded: set[str] = set()
 
-def _modules() -> dict[str, list[Any]]:
-    """The kernels of each module."""
+
+def _name(kernel: Any) -> str:
+    return f"{kernel.__module__}.{kernel.__name__}"
+
+
+@functools.cache
+def _kernels() -> dict[str, Any]:
     package = importlib.import_module(_KERNEL_PACKAGE)
     for module in pkgutil.walk_packages(package.__path__, f"{_KERNEL_PACKAGE}."):
         importlib.import_module(module.name)
-    modules: dict[str, list[Any]] = {}
-    for dispatcher in KERNELS:
-        modules.setdefault(dispatcher.__module__, []).append(dispatcher)
-    return modules
+    return {_name(kernel): kernel for kernel in KERNELS}
 
 
-def _compile(dispatchers: list[Any]) -> None:
-    for dispatcher in dispatchers:
-        for signature in signatures(dispatcher):
-            if signature not in dispatcher.overloads:
-                dispatcher.compile(signature)
+class KernelNotReady(BaseException):
+    """A kernel was called that is still to be compiled. It is now next in line, and the caller may start again later.
+
+    It is no `Exception`, so that code which turns faults into answers lets it through.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(_name(kernel))
+        self._kernel = kernel
+
+    @property
+    def is_over(self) -> bool:
+        return _name(self._kernel) in _loaded or is_stored(self._kernel)
 
 
-class _NotCached(Exception):
-    pass
+def _load_if_stored(kernel: Any) -> bool:
+    with _loading:
+        if _name(kernel) not in _loaded and is_stored(kernel):
+            load(kernel)
+            _loaded.add(_name(kernel))
+        return _name(kernel) in _loaded
 
 
-class _RefuseToCompile(event.Listener):  # type: ignore[misc]
-    def on_start(self, _: Any) -> None:
-        raise _NotCached
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-def _load(dispatchers: list[Any]) -> bool:
-    """Whether the cache had them all."""
-    try:
-        with event.install_listener("numba:compile", _RefuseToCompile()):
-            _compile(dispatchers)
-    except _NotCached:
-        return False
-    return True
+def require(kernel: Any) -> None:
+    """Loads the kernel, or raises `KernelNotReady`."""
+    if not _load_if_stored(kernel):
+        _wanted[_name(kernel)] = None
+        raise KernelNotReady(kernel)
 
 
-def _compile_in_children(names: list[str], report: Callable[[int, int], None]) -> None:
-    """Should a child fail, its module stays missing, and this process meets the error itself."""
-    waiting, done = iter(names), itertools.count(1)
+def load_on_demand() -> None:
+    """From now on no call compiles: it loads its kernel from the cache, or raises `KernelNotReady`."""
+    for kernel in _kernels().values():
+        on_first_call(kernel, require)
+
+
+def fill_cache(report: Report = lambda done, total: None) -> None:
+    """Compiles whatever the cache lacks, in other processes. `report` hears how many kernels of how many are done."""
+    missing = [name for name, kernel in _kernels().items() if name not in _loaded and not is_stored(kernel)]
+    if not missing:
+        return
+    report(0, len(missing))
+    _compile_in_children(missing, report)
+    for name in missing:
+        # A child has failed, or the cache is damaged and read-only. This process then meets any error itself.
+        if not is_stored(kernel := _kernels()[name]):
+            bypass_cache(kernel)
+            load(kernel)
+            _loaded.add(name)
+
+
+def compile_kernels(report: Report = lambda done, total: None) -> None:
+    """Afterwards every kernel is loaded, and no call waits for one."""
+    load_on_demand()
+    fill_cache(report)
+    for kernel in _kernels().values():
+        require(kernel)
+
+
+def _compile_in_children(names: list[str], report: Report) -> None:
+    waiting, done, choosing = dict.fromkeys(names), itertools.count(1), threading.Lock()
+
+    def next_name() -> str | None:
+        """Kernels stand in the order of their import, so those that every model needs come first anyway."""
+        with choosing:
+            name = next((name for name in [*_wanted, *waiting] if name in waiting), None)
+            if name:
+                del waiting[name]
+            return name
 
     def feed(child: "subprocess.Popen[bytes]") -> None:
         requests, answers = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
-        for name in waiting:
+        while name := next_name():
             requests.write(f"{name}\n".encode())
             if not answers.readline():
                 return
-            report(next(done), len(names))
+            # Every tenth keeps the log short.
+            if (count := next(done)) % 10 == 0 or count == len(names):
+                report(count, len(names))
 
     # -P keeps someone else's `solvers` in the working directory from being imported.
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
@@ -88,38 +136,21 @@ def _compile_in_children(names: list[str], report: Callable[[int, int], None]) -
         wait(feeders)
 
 
-def compile_kernels(report: Callable[[int, int], None] = lambda done, total: None) -> None:
-    """Afterwards nothing compiles: a call with the wrong types is an error. `report` hears of each module compiled."""
-    modules = _modules()
-    if missing := [name for name, dispatchers in modules.items() if not _load(dispatchers)]:
-        # The longest first, so that the processes finish together.
-        missing.sort(key=lambda name: -os.path.getsize(modules[name][0].py_func.__code__.co_filename))
-        report(0, len(missing))
-        _compile_in_children(missing, report)
-        _compile(KERNELS)
-    for dispatcher in KERNELS:
-        dispatcher.disable_compile()
-
-
 def _serve_parent() -> None:
     names: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def listen() -> None:
         for line in sys.stdin:
             names.put(line.strip())
-        # The parent is done, or dead. Numba writes each cache file atomically, so stopping at any moment is safe.
+        # The parent is done, or dead. A kernel counts only once its checksum is written, so stopping is always safe.
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    modules = _modules()
+    kernels = _kernels()
     while name := names.get():
-        with open(cache_folder(name) / "lock", "w") as lock:
-            if sys.platform != "win32":
-                import fcntl
-
-                # Of several services that start together, one compiles the module and the others load it.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            _compile(modules[name])
+        # The parent compiles for itself what cannot be stored.
+        with suppress(OSError):
+            store(kernels[name])
         print(flush=True)
 
 

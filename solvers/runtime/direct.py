@@ -1,24 +1,23 @@
 """Calling a kernel without Numba's dispatch, for the few on the path of a tiny request."""
 
-import functools
 from typing import Any, cast
 
 import numba
 
-from solvers.runtime.jit import Function, signatures
+from solvers.runtime.jit import Function
+
+# With bounds checks on, as in most tests, the types are checked too.
+CHECKS_TYPES = bool(numba.config.BOUNDSCHECK)
+
+_entry_points: dict[Any, Any] = {}
 
 
 def direct(kernel: Function) -> Function:
-    """Recognising a model's types takes 3 µs a call, ten times the call itself. The caller must pass the exact types.
-
-    With bounds checks on, as in the tests, they are still checked.
-    """
-    return cast(Function, _entry_point(kernel))
-
-
-@functools.cache
-def _entry_point(kernel: Any) -> Any:
-    if numba.config.BOUNDSCHECK:
-        return kernel
-    (signature,) = signatures(kernel)
-    return kernel.overloads[signature].entry_point if signature in kernel.overloads else kernel.compile(signature)
+    """Recognising a model's types takes 3 µs, ten times the call itself. The caller must pass the exact types."""
+    if kernel not in _entry_points:
+        compiled = cast(Any, kernel).overloads
+        if CHECKS_TYPES or not compiled:
+            return kernel
+        (only,) = compiled.values()
+        _entry_points[kernel] = only.entry_point
+    return cast(Function, _entry_points[kernel])
