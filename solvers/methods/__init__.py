@@ -10,6 +10,7 @@ from solvers.methods.graph_cut import GraphCut
 from solvers.methods.hcf import Hcf
 from solvers.methods.icm import Icm
 from solvers.methods.local_hcf import LocalHcf
+from solvers.methods.mean_field import MeanField
 from solvers.methods.tree_icm import TreeIcm
 from solvers.methods.trws import Trws
 
@@ -25,4 +26,5 @@ METHODS: tuple[type[Solver], ...] = (
     TreeIcm,
     Elimination,
     Bp,
+    MeanField,
 )

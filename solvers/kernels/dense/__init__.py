@@ -1,0 +1,1 @@
+"""The loops of a dense CRF. They work on planes: see `solvers.model.dense.filters`."""

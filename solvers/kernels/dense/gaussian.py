@@ -1,0 +1,126 @@
+"""Gaussian filters that need no lattice: along the axes of a grid, and pair by pair."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from solvers.kernels.elementary import decay
+from solvers.runtime.jit import F32, inline, kernel
+from solvers.runtime.lanes import LANES, as_lanes, if_less, like, lower, span
+
+# A convolution works on four vectors at once, so that no sum waits for the one before it.
+STRETCH = 4 * LANES
+# exp(-50) counts as 0. Products of anything smaller could be subnormal, which is slow on many processors.
+_NEGLIGIBLE_NATS = 50.0
+
+
+class GridBlur(NamedTuple):
+    """A grid of layers × lines × columns, and the Gaussian along each axis, of odd length."""
+
+    layers: int
+    lines: int
+    columns: int
+    pitch: int  # of a line in scratch: the columns, then zeros for at least the taps' reach, to a multiple of LANES
+    layer_taps: F32
+    line_taps: F32
+    column_taps: F32
+
+
+class BlurScratch(NamedTuple):
+    """Zeroed at first. Each array has STRETCH entries to spare, as a convolution may run that far past its end."""
+
+    slab: F32  # the layers that a task reads
+    padded: F32  # one layer, and the reach of the taps in lines before and after it
+    spare: F32  # one layer, and a line before and after it
+
+
+@inline
+def decay_to_zero(nats: Any) -> Any:
+    """exp(-nats) for lanes that are not negative, and exactly 0 where it is negligible."""
+    return if_less(nats, _NEGLIGIBLE_NATS, decay(lower(nats, _NEGLIGIBLE_NATS)), 0.0)
+
+
+@inline
+def _convolve(source: F32, start: int, stride: int, taps: F32, target: F32, count: int) -> None:
+    """target[i] = Σ taps[t] · source[start + t · stride + i], for i below `count` rounded up to whole stretches."""
+    for position in range(0, count, STRETCH):
+        sums = as_lanes(span(target, position, STRETCH))
+        first = second = third = fourth = like(sums[0], 0.0)
+        for tap in range(len(taps)):
+            values = as_lanes(span(source, start + tap * stride + position, STRETCH))
+            first += values[0] * taps[tap]
+            second += values[1] * taps[tap]
+            third += values[2] * taps[tap]
+            fourth += values[3] * taps[tap]
+        sums[0], sums[1], sums[2], sums[3] = first, second, third, fourth
+
+
+@kernel
+def blur_layers(
+    grid: GridBlur,
+    scales: F32,
+    source: F32,
+    gain: float,
+    target: F32,
+    scratch: BlurScratch,
+    start: int,
+    stop: int,
+) -> None:
+    """Adds gain · scales · blur(scales · source) to a range of the layers of the plane `target`."""
+    slab, padded, spare = scratch
+    lines, columns, pitch, area = grid.lines, grid.columns, grid.pitch, grid.lines * grid.pitch
+    reach, line_reach, column_reach = len(grid.layer_taps) // 2, len(grid.line_taps) // 2, len(grid.column_taps) // 2
+    low, high = max(0, start - reach), min(grid.layers, stop + reach)
+    for line in range(low * lines, high * lines):
+        scaled = span(slab, (line - low * lines) * pitch, columns)
+        values, factors = span(source, line * columns, columns), span(scales, line * columns, columns)
+        for column in range(columns):
+            scaled[column] = values[column] * factors[column]
+
+    margin = (column_reach + LANES - 1) // LANES * LANES
+    middle = span(padded, line_reach * pitch, area + STRETCH)
+    blurred = span(spare, margin, area + STRETCH)
+    for layer in range(start, stop):
+        nearest, farthest = max(low, layer - reach), min(high, layer + reach + 1)
+        taps = span(grid.layer_taps, nearest - layer + reach, farthest - nearest)
+        _convolve(slab, (nearest - low) * area, area, taps, middle if line_reach else blurred, area)
+        if line_reach:
+            overrun = as_lanes(span(middle, area, STRETCH))
+            for index in range(len(overrun)):
+                overrun[index] = like(overrun[index], 0.0)
+            _convolve(padded, 0, pitch, grid.line_taps, blurred, area)
+        _convolve(spare, margin - column_reach, 1, grid.column_taps, middle, area)
+        for line in range(lines):
+            site = (layer * lines + line) * columns
+            sums, factors = span(middle, line * pitch, columns), span(scales, site, columns)
+            totals = span(target, site, columns)
+            for column in range(columns):
+                totals[column] += np.float32(gain) * (sums[column] * factors[column])
+
+
+@kernel
+def sum_pairs(
+    features: F32, scales: F32, source: F32, gain: float, target: F32, scratch: F32, start: int, stop: int
+) -> None:
+    """Adds gain · scales_i · Σ_j k_ij · scales_j · source_j to `target`, for a range of groups of LANES sites i.
+
+    `features`, `source` and `target` are planes as long as `scales`. `scratch` has LANES entries for each site.
+    """
+    stride, strengths = len(scales), as_lanes(scratch)
+    for group in range(start, stop):
+        first = group * LANES
+        own_scales = as_lanes(span(scales, first, LANES))[0]
+        for other in range(stride):
+            squared = like(own_scales, 0.0)
+            for plane in range(0, len(features), stride):
+                difference = as_lanes(span(features, plane + first, LANES))[0] - span(features, plane, stride)[other]
+                squared += difference * difference
+            strengths[other] = decay_to_zero(squared * 0.5) * scales[other]
+        for plane in range(0, len(source), stride):
+            values = span(source, plane, stride)
+            even = odd = like(own_scales, 0.0)
+            for pair in range(stride // 2):
+                even += strengths[2 * pair] * values[2 * pair]
+                odd += strengths[2 * pair + 1] * values[2 * pair + 1]
+            totals = as_lanes(span(target, plane + first, LANES))
+            totals[0] += (even + odd) * own_scales * gain

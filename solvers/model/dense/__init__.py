@@ -1,0 +1,1 @@
+"""The fully connected term of a dense CRF, and the Gaussian filters that compute with it."""

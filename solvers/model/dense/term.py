@@ -1,0 +1,147 @@
+"""The term Σ_kernels weight · Σ_{i<j} K_ij · μ(x_i, x_j) of a dense CRF (Krähenbühl and Koltun 2011).
+
+`solvers.model.dense.filters` defines K and planes. μ is a kernel's compatibility table, or Potts.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from solvers.errors import Reserve, unlimited
+from solvers.kernels.dense.mean_field import sum_by_label
+from solvers.model.dense.blur import BlurFilter, tap_counts
+from solvers.model.dense.features import FeatureSpace
+from solvers.model.dense.filters import GaussianFilter, Pace, Unhurried, plane_length, zero_planes
+from solvers.model.dense.lattice import LatticeFilter
+from solvers.model.dense.pairs import PairFilter
+from solvers.model.kinds import GlobalTerm, Kind
+from solvers.model.model import Array, Model
+from solvers.runtime.jit import F32, F64, I32
+from solvers.runtime.octets import OCTET
+
+DENSE = Kind("dense kernels")
+# Messages are float32, and the sum of a site's must not overflow.
+LARGEST_DENSE_COST = 1e32
+
+# Up to this many sites, visiting every pair takes well under a millisecond an iteration.
+_FEW_SITES = 1000
+# In more dimensions than this, sites share few vertices and the lattice is coarse. Visiting every pair is then worth
+# up to about 0.3 seconds an iteration.
+_MANY_DIMENSIONS, _FEW_SITES_IN_MANY_DIMENSIONS = 8, 16_384
+# With more taps than this over all axes, the lattice is faster than the blur. The blur is closer to a true Gaussian.
+_MOST_TAPS = 160
+# Sites in a task of the energy's sum.
+_TASK_SITES = 65_536
+
+
+def _filter_type(space: FeatureSpace) -> type[BlurFilter | LatticeFilter | PairFilter]:
+    if space.sites <= (_FEW_SITES_IN_MANY_DIMENSIONS if space.dimensions > _MANY_DIMENSIONS else _FEW_SITES):
+        return PairFilter
+    if not space.sigmas and sum(tap_counts(space)) <= _MOST_TAPS:
+        return BlurFilter
+    return LatticeFilter
+
+
+@dataclass(eq=False)
+class DenseKernel:
+    """`dataclasses.replace` with another weight or table keeps the filter. Another space needs `filter=None`."""
+
+    weight: float
+    compatibility: F64 | None  # labels × labels and symmetric, or None for Potts
+    space: FeatureSpace
+    filter: GaussianFilter | None = None  # built at its first use
+
+    def built(self, pace: Pace) -> GaussianFilter:
+        if self.filter is None:
+            self.filter = _filter_type(self.space)(self.space, pace)
+        return self.filter
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its filter is known to take before it is built."""
+        return _filter_type(self.space).memory(self.space)
+
+    def columns(self, labels: int, chosen: Array) -> F64:
+        """(labels, len(chosen)): these columns of μ."""
+        if self.compatibility is None:
+            return np.not_equal.outer(np.arange(labels), chosen).astype(np.float64)
+        return self.compatibility[:, chosen]
+
+
+@dataclass(eq=False)
+class DenseTerm(GlobalTerm):
+    """A stack's term is only ever cut up by `of_member`."""
+
+    kind: ClassVar[Kind] = DENSE
+
+    kernels: tuple[DenseKernel, ...]
+    reserve: Reserve = field(default=unlimited, repr=False)  # for `energy`, which has no run to ask
+
+    @property
+    def active(self) -> list[DenseKernel]:
+        return [kernel for kernel in self.kernels if kernel.weight]
+
+    @property
+    def is_potts(self) -> bool:
+        return all(kernel.compatibility is None for kernel in self.active)
+
+    def of_member(self, model: Model, index: int) -> "DenseTerm":
+        assert model.members is not None
+        start, stop = map(int, model.members.starts[index : index + 2])
+        shape = model.shape[1:] if model.members.stacked else (stop - start,)
+        kernels = [replace(kernel, space=kernel.space.part(start, stop, shape), filter=None) for kernel in self.kernels]
+        return replace(self, kernels=tuple(kernels))
+
+    def adopt_filters(self, earlier: "DenseTerm") -> None:
+        """Takes over the filters whose sigmas are unchanged, from a term with the same images, features and mask."""
+        for kernel, old in zip(self.kernels, earlier.kernels, strict=True):
+            if (kernel.space.steps, kernel.space.sigmas) == (old.space.steps, old.space.sigmas):
+                kernel.filter = old.filter
+
+    def energy(self, model: Model, labeling: Array) -> float:
+        """The filters' estimate."""
+        if unbuilt := [kernel.memory for kernel in self.active if kernel.filter is None]:
+            planes = 2 * min(OCTET, model.labels)
+            self.reserve(sum(unbuilt) + 4 * planes * plane_length(model.sites), "the dense kernels")
+        return self.paced_energy(model.labels, np.ascontiguousarray(labeling, np.int32), Unhurried(self.reserve))
+
+    def paced_energy(self, labels: int, labeling: I32, pace: Pace, spare: F32 | None = None) -> float:
+        """Filters, a few labels at a time, the planes that are 1 where a site has the label.
+
+        Args:
+            labels: How many the model has.
+            labeling: Flat and complete.
+            pace: Keeps the time.
+            spare: Zeroed planes, which are used if they are enough, and are left zeroed.
+        """
+        sites = len(labeling)
+        present = np.flatnonzero(np.bincount(labeling)).astype(np.int32)
+        rows = min(OCTET, len(present))
+        planes = spare[: 2 * rows] if spare is not None and len(spare) >= 2 * rows else zero_planes(2 * rows, sites)
+        sums = []
+        for start in range(0, len(present), rows):
+            chosen = present[start : start + rows]
+            indicators, filtered = planes[: len(chosen)], planes[rows : rows + len(chosen)]
+            np.equal(labeling, chosen[:, None], out=indicators[:, :sites], casting="unsafe")
+            for kernel in self.active:
+                kernel.built(pace).add(indicators, 1.0, filtered, pace)
+                table = kernel.weight * kernel.columns(labels, chosen).ravel()
+                add_up = partial(sum_by_label, table, filtered.ravel(), planes.shape[1], labeling)
+                sums += pace.in_parallel(add_up, sites, _TASK_SITES)
+                filtered.fill(0)
+        planes[:rows] = 0
+        # The sums count each pair twice, and each site once with itself.
+        return (math.fsum(sums) - self.self_energy(labeling, pace)) / 2
+
+    def self_energy(self, labeling: I32, pace: Pace) -> float:
+        """Σ_kernels weight · Σ_i K_ii · μ(x_i, x_i), which filters include and the energy does not."""
+        energy = 0.0
+        for kernel in self.active:
+            if kernel.compatibility is not None and kernel.compatibility.diagonal().any():
+                # K_ii is 1 / n_i, and n_i is at least 1, although a lattice may find it a little less.
+                shares = np.minimum(kernel.built(pace).scales[: len(labeling)] ** 2, 1)
+                energy += kernel.weight * float(np.sum(shares * kernel.compatibility.diagonal()[labeling]))
+        return energy
