@@ -10,7 +10,8 @@ from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
 from solvers.kernels.maxflow import Arcs, Preflow
 from solvers.kernels.move_network import Move, build_move, keep_takers, list_arcs, save_tilts
-from solvers.model.model import NO_I32, NO_I64, Model, fact
+from solvers.model.model import NO_I32, NO_I64, Array, Model, fact
+from solvers.model.traits import grouped
 from solvers.runtime.jit import F32, F64, I32
 
 _NO_U32 = np.empty(0, np.uint32)
@@ -73,64 +74,116 @@ def _aligned(count: int) -> F64:
     return spare[start : start + count]
 
 
+def _all_arcs(model: Model, move: Move) -> tuple[Move, Arcs]:
+    graph = model.terms.graph
+    if model.offsets:
+        steps = np.outer(graph.steps, (1, -1)).reshape(-1)
+        return move._replace(margin=_reach(model)), Arcs(steps, _NO_U32, _NO_U32, _NO_U32)
+    return move, Arcs(
+        NO_I64, graph.starts.astype(np.uint32), graph.neighbours.view(np.uint32), move.twins.view(np.uint32)
+    )
+
+
+def _slot_counts(model: Model, sites: I32) -> Array:
+    graph = model.terms.graph
+    if model.offsets:
+        return np.full(len(sites), 2 * len(graph.steps), np.uint32)
+    return np.asarray(graph.starts[sites + 1] - graph.starts[sites], np.uint32)
+
+
+def _listed_arcs(model: Model, run: Run, move: Move, sites: I32, counts: Array) -> tuple[Move, Arcs]:
+    """`counts` is how many arcs each node has. Those that stand for no edge are left for the caller to fill in."""
+    starts, nodes = np.zeros(len(counts) + 1, np.uint32), np.empty(model.sites, np.int32)
+    np.cumsum(counts, out=starts[1:])
+    nodes[sites] = np.arange(len(sites), dtype=np.int32)
+    move = move._replace(sites=sites, nodes=nodes)
+    arcs = Arcs(NO_I64, starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.uint32))
+    run.in_parallel(partial(list_arcs, model.terms, move, arcs), len(sites), chunk_size(_site_work(model)))
+    return move, arcs
+
+
+def _site_work(model: Model) -> int:
+    return _ARC_WORK * (1 + 2 * edge_numbers(model) // model.sites)
+
+
 class Cut:
     """The flow network of the choice, at each site, between its label and a proposed one.
 
-    `network.size` nodes stand for the sites in `move.sites`, or for all sites if that is empty. The first of them is
-    node `network.margin`.
+    From node `network.margin` on, `count` nodes stand for the sites in `move.sites`, or for all if that is empty.
     """
 
     def __init__(self, model: Model, run: Run, labeling: I32, proposal: I32, kept: KeptFlow = NO_KEPT_FLOW) -> None:
-        self.terms, self.move = model.terms, Move(labeling, proposal, NO_I32, NO_I32, 0, _twins(model))
-        slots = 2 * edge_numbers(model) // model.sites + 1
-        self._chunk = chunk_size(_ARC_WORK * slots)
-        arcs, count = self._listed_arcs(model, run) or self._all_arcs(model)
+        self.terms, self._chunk = model.terms, chunk_size(_site_work(model))
+        move = Move(labeling, proposal, NO_I32, NO_I32, 0, _twins(model))
+        self.move, arcs, self.count = self._lay_out(model, run, move)
         margin, width = self.move.margin, len(arcs.steps)
-        nodes = count + 2 * margin
+        nodes = self.count + 2 * margin if width else len(arcs.starts) - 1
         flow = Preflow(_aligned(nodes * width or len(arcs.heads)), np.empty(nodes), np.empty(nodes, np.int32))
-        for first in (0, margin + count):
+        for first in (0, nodes - margin):
             flow.excess[first : first + margin] = flow.residual[first * width : (first + margin) * width] = 0
-        run.in_parallel(partial(build_move, self.terms, self.move, arcs, flow, *kept), count, self._chunk)
-        work = 2 * model.sites + _ARC_WORK * slots * count
-        self.network = FlowNetwork(arcs, flow, margin, _reach(model) * count // model.sites, work)
+        run.in_parallel(partial(build_move, self.terms, self.move, arcs, flow, *kept), self.count, self._chunk)
+        work = 2 * model.sites + _site_work(model) * self.count
+        self.network = FlowNetwork(arcs, flow, margin, _reach(model) * self.count // model.sites, work)
 
-    def _all_arcs(self, model: Model) -> tuple[Arcs, int]:
-        graph = model.terms.graph
-        if model.offsets:
-            self.move = self.move._replace(margin=_reach(model))
-            return Arcs(np.outer(graph.steps, (1, -1)).reshape(-1), _NO_U32, _NO_U32, _NO_U32), model.sites
-        heads, sisters = graph.neighbours.view(np.uint32), self.move.twins.view(np.uint32)
-        return Arcs(NO_I64, graph.starts.astype(np.uint32), heads, sisters), model.sites
-
-    def _listed_arcs(self, model: Model, run: Run) -> tuple[Arcs, int] | None:
+    def _lay_out(self, model: Model, run: Run, move: Move) -> tuple[Move, Arcs, int]:
         """Just the sites that have a choice, unless they have over half of all arcs: the whole graph needs no list."""
-        graph, differs = model.terms.graph, self.move.proposal != self.move.labeling
-        if 2 * np.count_nonzero(differs) > model.sites:
-            return None
-        sites = np.flatnonzero(differs).astype(np.int32)
-        starts = np.zeros(len(sites) + 1, np.uint32)
-        starts[1:] = 2 * len(graph.steps) if model.offsets else graph.starts[sites + 1] - graph.starts[sites]
-        np.cumsum(starts, out=starts)
-        if starts[-1] > edge_numbers(model):
-            return None
-        nodes = np.empty(model.sites, np.int32)
-        nodes[sites] = np.arange(len(sites), dtype=np.int32)
-        self.move = self.move._replace(sites=sites, nodes=nodes)
-        arcs = Arcs(NO_I64, starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.uint32))
-        run.in_parallel(partial(list_arcs, self.terms, self.move, arcs), len(sites), self._chunk)
-        return arcs, len(sites)
+        differs = move.proposal != move.labeling
+        if 2 * np.count_nonzero(differs) <= model.sites:
+            sites = np.flatnonzero(differs).astype(np.int32)
+            counts = _slot_counts(model, sites)
+            if counts.sum() <= edge_numbers(model):
+                return *_listed_arcs(model, run, move, sites, counts), len(sites)
+        return *_all_arcs(model, move), model.sites
 
     def solve(self, run: Run) -> I32 | None:
         """The best mix, in the proposal's array, or `None` if every mix is forbidden."""
         if not self.network.maximise(run):
             return None
-        keep_takers(self.move, self.network.flow, 0, self.network.size)
+        keep_takers(self.move, self.network.flow, 0, self.count)
         return self.move.proposal
 
     def save(self, run: Run, kept: KeptFlow) -> None:
         network = self.network
         task = partial(save_tilts, self.terms, self.move, network.arcs, network.flow, kept.tilts)
-        run.in_parallel(task, network.size, self._chunk)
+        run.in_parallel(task, self.count, self._chunk)
+
+
+class SavingCut(Cut):
+    """A cut in which a label saves a cost if all of its sites move (Delong, Osokin, Isack and Boykov 2012).
+
+    Each such label has one more node, its hub, with the saving as its deficit. An infinite arc leads to it from each of
+    the label's sites, so the hub can move only if they all do.
+    """
+
+    def __init__(self, model: Model, run: Run, labeling: I32, proposal: I32, kept: KeptFlow, savings: F64) -> None:
+        """`savings` (labels,) are finite, and 0 for a label unless all of its sites have a choice."""
+        self._savings = savings
+        super().__init__(model, run, labeling, proposal, kept)
+        arcs, flow = self.network.arcs, self.network.flow
+        from_hubs = slice(arcs.starts[self.count], None)
+        flow.residual[from_hubs], flow.residual[arcs.sisters[from_hubs]] = 0, np.inf
+        flow.excess[self.count :] = -savings[savings > 0]
+
+    @staticmethod
+    def memory(model: Model) -> int:
+        """In place of `cut_memory`: every arc may be listed, and each site has two more."""
+        return (NODE_BYTES + 84) * model.sites + (32 if model.offsets else 40) * edge_numbers(model)
+
+    def _lay_out(self, model: Model, run: Run, move: Move) -> tuple[Move, Arcs, int]:
+        sites = np.flatnonzero(move.proposal != move.labeling).astype(np.int32)
+        held, has_hub = move.labeling[sites], self._savings > 0
+        tied = has_hub[held]
+        label_starts, order = grouped(held, model.labels)
+        hub_counts = np.diff(label_starts)[has_hub].astype(np.uint32)
+        counts = np.concatenate([_slot_counts(model, sites) + tied, hub_counts])
+        move, arcs = _listed_arcs(model, run, move, sites, counts)
+        # The arc to its hub is a site's last.
+        members, first = order[tied[order]], arcs.starts[len(sites)]
+        to_hubs = arcs.starts[members + 1] - 1
+        arcs.heads[first:], arcs.sisters[first:] = members, to_hubs
+        arcs.heads[to_hubs] = np.repeat(np.arange(len(sites), len(counts), dtype=np.uint32), hub_counts)
+        arcs.sisters[to_hubs] = np.arange(first, len(arcs.heads), dtype=np.uint32)
+        return move, arcs, len(sites)
 
 
 def best_mix(model: Model, run: Run, labeling: I32, proposal: I32) -> I32 | None:

@@ -1,17 +1,21 @@
 """Expansion moves on an incumbent: each offers one label to every site, and a minimum cut decides which take it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers
 from solvers.algorithms.incumbent import Incumbent
+from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
 from solvers.kernels.moves import flag_hopeful, offer_label
 from solvers.kernels.terms import LINEAR, POTTS
 from solvers.model.model import Model, fact
 from solvers.model.traits import typical_cost
 from solvers.runtime.jit import I32
+
+CutMaker = Callable[[Model, Run, I32, I32, KeptFlow], Cut]
 
 # Flow is kept in edges of up to this many typical costs. In wider ones its rounding could hide an ordinary cost.
 _WIDEST_KEPT = 2.0**16
@@ -67,6 +71,10 @@ class Expansions:
         self._notice_changes()
         return len(self._spent) == self.best.model.labels
 
+    @property
+    def energy(self) -> float:
+        return self.best.energy
+
     def cycle(self) -> int:
         """Offers each label once, and returns how many times a site changed."""
         return sum(self.expand(label) for label in range(self.best.model.labels))
@@ -76,12 +84,10 @@ class Expansions:
         self._notice_changes()
         if label in self._spent:
             return 0
-        best, model = self.best, self.best.model
-        mix = self._best_mix(label)
-        changed = 0 if mix is None else best.take_patches(mix)
+        model, changed = self.best.model, self._move(label)
         self.work += (_OFFER_WORK * model.sites + _CHANGE_WORK * changed) * (1 + 2 * model.edge_count // model.sites)
         self._notice_changes()
-        if not changed or (is_metric(model) and best.energy < np.inf):
+        if not changed or (is_metric(model) and self.best.energy < np.inf):
             self._spent.add(label)
         return changed
 
@@ -90,10 +96,14 @@ class Expansions:
             self._seen[:] = self.best.labeling
             self._spent.clear()
 
-    def _best_mix(self, label: int) -> I32 | None:
+    def _move(self, label: int) -> int:
+        mix = self._best_mix(label, self._proposal(label))
+        return 0 if mix is None else self.best.take_patches(mix)
+
+    def _best_mix(self, label: int, proposal: I32, kind: CutMaker = Cut) -> I32 | None:
         model, run = self.best.model, self.best.run
         kept = self._flows.get(label, NO_KEPT_FLOW)
-        cut = Cut(model, run, self.best.labeling, self._proposal(label), kept)
+        cut = kind(model, run, self.best.labeling, proposal, kept)
         mix = cut.solve(run)
         if self._keeps_flows and mix is not None:
             if kept is NO_KEPT_FLOW:

@@ -3,8 +3,19 @@
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, mark_stale, merged, relabel
-from solvers.kernels.terms import Terms, adjacent, degree, edge_layout, label_range, link, slots, unary_cost, weighted
-from solvers.runtime.jit import I32, U8, inline, kernel
+from solvers.kernels.terms import (
+    TABLE,
+    Terms,
+    adjacent,
+    degree,
+    edge_layout,
+    label_range,
+    link,
+    slots,
+    unary_cost,
+    weighted,
+)
+from solvers.runtime.jit import F64, I32, U8, inline, kernel
 from solvers.runtime.lanes import span
 
 # Tables that are modular on paper may miss by this share of their costs once their probabilities have become costs.
@@ -86,6 +97,37 @@ def offer_label(terms: Terms, labeling: I32, label: int, swing: float, proposal:
             loss -= weighted(abs(link(graph, site, slot)[2]), swing)
         if not loss > 0:
             proposal[site] = label
+
+
+@kernel
+def add_removal_losses(
+    terms: Terms, labeling: I32, label: int, counted: U8, losses: F64, start: int, stop: int
+) -> None:
+    """Adds to `losses` (labels,) the least that it costs to move all sites of each label to `label`.
+
+    That holds whichever other sites move with them. `counted` is by site, or empty to count all.
+    """
+    unary, graph, pairwise, _ = terms
+    agreeing_is_free = pairwise.kind != TABLE and len(pairwise.table_starts) == 0
+    for site in range(start, stop):
+        held = labeling[site]
+        if held == label or (len(counted) and not counted[site]):
+            continue
+        if label >= label_range(unary, site)[1]:
+            losses[held] = np.inf
+            continue
+        loss = unary_cost(unary, site, label) - unary_cost(unary, site, held)
+        for slot in range(slots(graph, site)):
+            other = link(graph, site, slot)[0]
+            if other < 0 or (labeling[other] == held and agreeing_is_free):
+                continue
+            offered = label if label < label_range(unary, other)[1] else labeling[other]
+            neither, theirs, ours, both = corners(terms, site, slot, (held, label), (labeling[other], offered))
+            if labeling[other] == held:
+                loss += (both - neither) / 2
+            else:
+                loss += min(ours - neither, both - theirs) if theirs < np.inf else -np.inf
+        losses[held] += loss
 
 
 @kernel

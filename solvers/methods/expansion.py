@@ -8,12 +8,15 @@ upper bound (Rother et al. 2005). Either way the energy never rises.
 import itertools
 from dataclasses import dataclass
 
+from solvers.algorithms.cuts import SavingCut, cut_memory
 from solvers.algorithms.expansions import Expansions, expansions_memory, kept_flows_memory
 from solvers.algorithms.incumbent import Incumbent
-from solvers.engine.progress import Steps
+from solvers.algorithms.label_cost_moves import LabelCostExpansions
+from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver
 from solvers.model.kinds import PAIRWISE_MODELS
+from solvers.model.label_costs import LABEL_COSTS, LabelCosts
 from solvers.model.model import Model
 
 
@@ -21,20 +24,26 @@ from solvers.model.model import Model
 class Expansion(Solver):
     name = "expansion"
     summary = "Alpha-expansion: lets one label at a time spread by a minimum cut."
-    guarantee = "The energy never rises. With attracting Potts edges, its excess ends within twice the optimum's."
-    takes = PAIRWISE_MODELS
+    guarantee = (
+        "The energy never rises. With attracting Potts edges and no label costs, its excess ends within twice the "
+        "optimum's."
+    )
+    takes = PAIRWISE_MODELS | {LABEL_COSTS}
     takes_initial = True
 
     def memory(self, model: Model, run: Run) -> int:
-        return expansions_memory(model, keeps_flows=False) + 5 * model.sites
+        incumbent = 5 * model.sites
+        hubs = SavingCut.memory(model) - cut_memory(model) if LABEL_COSTS in model.kinds else 0
+        return incumbent + expansions_memory(model, keeps_flows=False) + max(0, hubs)
 
     def steps(self, model: Model, run: Run) -> Steps:
-        best, keeps_flows = Incumbent(model, run), kept_flows_memory(model) <= run.memory.available
-        yield best.progress(0, 0)
+        best, term = Incumbent(model, run), model.global_term(LabelCosts)
+        keeps_flows = kept_flows_memory(model) <= run.memory.available
         run.reserve(keeps_flows * kept_flows_memory(model), "the flows of expansion")
-        moves = Expansions(best, keeps_flows)
+        moves = LabelCostExpansions(best, term, keeps_flows) if term else Expansions(best, keeps_flows)
+        yield Progress(0, moves.energy, best.labeling, details={"changed": 0})
         for iteration, label in enumerate(itertools.cycle(range(model.labels)), 1):
             changed, settled = moves.expand(label), moves.settled
-            yield best.progress(iteration, changed, final=settled)
+            yield Progress(iteration, moves.energy, best.labeling, details={"changed": changed}, final=settled)
             if settled:
                 return

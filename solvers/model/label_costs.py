@@ -22,6 +22,9 @@ class LabelCosts(GlobalTerm):
         return math.fsum(self.costs[self.in_use(model, labeling)])
 
     def in_use(self, model: Model, labeling: Array) -> Array:
-        """(labels,): whether some site takes each label. Sites outside the mask take none."""
+        return self.counts(model, labeling) > 0
+
+    def counts(self, model: Model, labeling: Array) -> Array:
+        """(labels,): how many sites take each label. Those outside the mask take none."""
         taken = labeling if model.mask is None else labeling[model.mask]
-        return np.bincount(taken, minlength=len(self.costs)) > 0
+        return np.bincount(taken, minlength=len(self.costs))
