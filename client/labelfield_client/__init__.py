@@ -17,6 +17,7 @@ from labelfield_client.errors import (
     Unreachable,
     Unsupported,
 )
+from labelfield_client.fits import Fit, FitRow
 from labelfield_client.jobs import Job, JobStatus
 from labelfield_client.results import Messages, Result, TraceRow
 
@@ -24,6 +25,8 @@ __all__ = [
     "Busy",
     "Client",
     "Conflict",
+    "Fit",
+    "FitRow",
     "Forbidden",
     "Invalid",
     "Job",

@@ -3,14 +3,15 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from functools import partial
+from typing import Any, Literal, Self, TypedDict, Unpack
 
-import httpx
 from numpy.typing import ArrayLike
 
 from labelfield_client.body import plain_model
-from labelfield_client.connection import Connection
+from labelfield_client.connection import Connection, open_http
 from labelfield_client.errors import ServiceError, error_of
+from labelfield_client.fits import Fit, read_fit
 from labelfield_client.jobs import Job, JobStatus, read_status
 from labelfield_client.results import Result, read_result
 
@@ -31,6 +32,19 @@ class Options(TypedDict, total=False):
     maximize: ArrayLike | None
 
 
+class FitOptions(TypedDict, total=False):
+    """The keys of a fit beside its model, its pointers and its examples."""
+
+    objective: Literal["likelihood", "accuracy"] | None
+    l2: float | None
+    solver: str | Mapping[str, Any] | None
+    stop: Mapping[str, float] | None
+
+
+# Each has a `truth`, and may have a `model` that overrides the shared one key by key.
+Examples = Iterable[Mapping[str, Any]]
+
+
 class Client:
     """A connection to one service, which threads may share.
 
@@ -49,12 +63,7 @@ class Client:
         **http_options: Any,
     ) -> None:
         url = url or os.environ.get("LABELFIELD_URL") or "http://127.0.0.1:8000"
-        if not url.startswith(("http://", "https://")):
-            raise ValueError("The service's URL must start with http:// or https://.")
-        http = httpx.Client(base_url=url, timeout=httpx.Timeout(timeout, connect=timeout or 10), **http_options)
-        # A key read from a file ends in a line break, which httpx would refuse in a message that shows the key.
-        if key := (api_key or os.environ.get("LABELFIELD_API_KEY", "")).strip():
-            http.headers["Authorization"] = f"Bearer {key}"
+        http = open_http(url, api_key, timeout, **http_options)
         self._connection = Connection(http, retries)
         # A job outlasts a restart of the service, and so should whoever waits for it.
         self._job_connection = Connection(http, 2 * retries)
@@ -74,6 +83,12 @@ class Client:
         answers = self._connection.call("POST", "v1/batch", request)["results"]
         return [error_of(answer["error"]) if "error" in answer else read_result(answer) for answer in answers]
 
+    def fit(
+        self, model: Model, learn: str | Iterable[str], examples: Examples | None = None, **options: Unpack[FitOptions]
+    ) -> Fit:
+        """Learns what the JSON pointers in `learn` name: from examples, or without them from the `observed` data."""
+        return read_fit(self._connection.call("POST", "v1/fit", _fit_request(model, learn, examples, options)), model)
+
     def energy(self, model: Model, labeling: ArrayLike) -> float:
         """The energy of a labeling, infinite if it is forbidden."""
         request = {"model": plain_model(model), "labeling": labeling}
@@ -87,14 +102,30 @@ class Client:
         """Every solver, with its guarantee, requirements and options."""
         return list(self._connection.call("GET", "v1/solvers")["solvers"])
 
-    def submit(self, model: Model, *, idempotency_key: str | None = None, **options: Unpack[Options]) -> Job:
+    def submit(self, model: Model, *, idempotency_key: str | None = None, **options: Unpack[Options]) -> Job[Result]:
         """Stores a job. Submitting the same request again under the same `idempotency_key` gives the same job."""
-        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
-        return self.job(self._connection.call("POST", "v1/jobs", _request(model=model, **options), headers)["id"])
+        return Job(self._job_connection, self._store(_request(model=model, **options), idempotency_key))
 
-    def job(self, id: str) -> Job:
-        """The job that was submitted under this id, by any program with the same API key."""
-        return Job(self._job_connection, id)
+    def submit_fit(
+        self,
+        model: Model,
+        learn: str | Iterable[str],
+        examples: Examples | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[FitOptions],
+    ) -> Job[Fit]:
+        """Stores a `fit` as a job."""
+        job_id = self._store(_fit_request(model, learn, examples, options), idempotency_key)
+        return Job(self._job_connection, job_id, partial(read_fit, model=model))
+
+    def _store(self, request: dict[str, Any], idempotency_key: str | None) -> str:
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        return str(self._connection.call("POST", "v1/jobs", request, headers)["id"])
+
+    def job(self, id: str) -> Job[Any]:
+        """The job that was submitted under this id, by any program with the same API key. It may be a fit."""
+        return Job(self._job_connection, id, _read_either)
 
     def jobs(self) -> Iterator[JobStatus]:
         """All jobs, newest first."""
@@ -124,3 +155,15 @@ def _request(**keys: Any) -> dict[str, Any]:
     if "include" in request:
         request["include"] = [request["include"]] if isinstance(request["include"], str) else list(request["include"])
     return request
+
+
+def _fit_request(
+    model: Model, learn: str | Iterable[str], examples: Examples | None, options: FitOptions
+) -> dict[str, Any]:
+    if examples is not None:
+        examples = [{**each, "model": plain_model(each.get("model") or {})} for each in examples]
+    return _request(model=model, learn=[learn] if isinstance(learn, str) else list(learn), examples=examples, **options)
+
+
+def _read_either(document: dict[str, Any]) -> Result | Fit:
+    return read_fit(document) if "parameters" in document else read_result(document)
