@@ -46,10 +46,22 @@ NdArray = TypeAliasType(
     "NdArray",
     Annotated[
         Lists | Npy | Part,
-        Field(description="Nested lists, base64 of a .npy file, or a .npy part of a multipart request (the fastest)."),
+        Field(description="Nested lists, base64 of a .npy file, or a part: a .npy file (the fastest) or a picture."),
     ],
 )
 AnyArray = Annotated[Any, documented_as(NdArray)]
+
+
+class Sparse(Strict):
+    """A sparse matrix, as one row, column and value per entry. Entries that repeat a place add up."""
+
+    rows: AnyArray
+    columns: AnyArray
+    values: AnyArray
+    shape: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=2, max_length=2)]
+
+
+AnyMatrix = Annotated[Any, documented_as(NdArray | Sparse)]
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -90,8 +102,12 @@ def pointer_step(step: str | int) -> str:
 
 def _path(location: tuple[str | int, ...], document: Any) -> list[str | int]:
     """The steps of an error's location that lead through the document; the others name branches of unions."""
-    path = []
+    path, tagged = [], None
     for step in location:
+        # A union's tag comes before the keys of its branch, and may be spelt like one of them: "edges".
+        if isinstance(document, dict) and document is not tagged and document.get("type") == step:
+            tagged = document
+            continue
         is_index = isinstance(document, list) and isinstance(step, int)
         if is_index or (isinstance(document, dict) and step in document):
             path.append(step)

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from app.schemas.common import AnyArray, NdArray, Part, Real, Strict, documented_as
+from app.schemas.common import AnyArray, AnyMatrix, NdArray, Part, Real, Strict, documented_as
 
 Count = Annotated[int, Field(ge=1, le=2**62)]
 Names = Annotated[list[str], Field(min_length=1, fail_fast=True)]
-Positive = Annotated[float, Field(ge=1e-50, le=1e50)]
+# Within these limits a square and its inverse stay far from overflowing.
+SMALLEST_SIGMA, LARGEST_SIGMA = 1e-50, 1e50
+Positive = Annotated[float, Field(ge=SMALLEST_SIGMA, le=LARGEST_SIGMA)]
 
 
 class Table(Strict):
@@ -20,10 +22,14 @@ class Table(Strict):
 
 
 class Unary(Table):
-    """Each site's cost for each label: a table shaped sites × labels, or observed data with Gaussian noise."""
+    """Each site's cost for each label: a table shaped sites × labels, observed data, a rough labeling, or features."""
 
     label_axis: int | None = Field(
         None, description="The axis of the labels, such as 0 for channels first. Default −1."
+    )
+    binary: bool | None = Field(
+        None,
+        description="The table holds label 1's value only, as a sigmoid does: p stands for (1 − p, p), z for (0, z).",
     )
     observed: AnyArray = Field(
         None, description="A number or colour per site: cost = weight · ‖observed − value‖² / 2σ²."
@@ -31,14 +37,26 @@ class Unary(Table):
     values: AnyArray = Field(
         None, description="With `observed`: a number or colour per label, unless they are continuous."
     )
-    sigma: Positive | None = Field(None, description="With `observed`: the noise's standard deviation. Default 1.")
+    sigma: Annotated[Any, documented_as(Positive | NdArray | None)] = Field(
+        None,
+        description="With `observed`: the noise's standard deviation, default 1. One per label adds weight · d ln σ.",
+    )
     weights: AnyArray = Field(None, description="With `observed`: a weight per site, 0 for a hole.")
+    labeling: AnyArray = Field(None, description="A rough labeling, −1 where it is unknown. It needs `labels`.")
+    confidence: float | None = Field(
+        None, gt=0, le=1, description="With `labeling`: the given label's probability. The others share the rest."
+    )
+    features: AnyMatrix = Field(None, description="Sites × features: logits = features times `coefficients`.")
+    coefficients: AnyArray = Field(None, description="With `features`: features × labels.")
 
 
 class Chain(Strict):
     """Each site is joined to the next."""
 
     type: Literal["chain"]
+    lengths: AnyArray = Field(
+        None, description="Of several sequences: padded to one length if `stacked`, and otherwise one after another."
+    )
     weights: AnyArray = Field(None, description="One per edge.")
 
 
@@ -50,6 +68,13 @@ class Edges(Strict):
         description="Edges × 2 sites, by index or name. A table's rows belong to the first."
     )
     weights: AnyArray = Field(None, description="One per edge.")
+
+
+class Adjacency(Strict):
+    """Each pair of sites is one edge, weighted by whichever of its two entries is larger in size."""
+
+    type: Literal["adjacency"]
+    matrix: AnyMatrix = Field(description="Sites × sites, dense or sparse. The diagonal is ignored.")
 
 
 class Contrast(Strict):
@@ -68,6 +93,9 @@ class Grid(Strict):
     mask: AnyArray = Field(None, description="False or 0 leaves a site out: it gets label −1 and adds no cost.")
     spacing: list[Positive] | None = Field(None, description="Per axis. An edge's weight is divided by its length.")
     contrast: Contrast | None = None
+
+
+GraphSpec = Chain | Edges | Adjacency | Grid
 
 
 class Potts(Strict):
@@ -115,16 +143,29 @@ class ModelSpec(Strict):
         description="A count, a list of names, one of these per site, or `continuous`. `unary` may give the count.",
         union_mode="left_to_right",
     )
+    stacked: bool | None = Field(
+        None, description="Whether the first axis of every per-site array lists independent models, such as pictures."
+    )
     unary: Unary | None = None
-    graph: Annotated[Chain | Edges | Grid, Field(discriminator="type")] | None = None
+    graph: Annotated[GraphSpec, Field(discriminator="type")] | None = None
     pairwise: Annotated[Potts | Distance | PairwiseTable, Field(discriminator="type")] | None = Field(
         None, description="The potential on every edge, times the edge's weight. a and b are label indices."
     )
     factors: Annotated[list[Factor], Field(fail_fast=True)] | None = None
-    evidence: dict[str, int | float | str] | str | Part | None = Field(
-        None, description="Pinned sites as {site: label}, whose costs stay in the energy. With `uai`: an evidence file."
+    label_costs: AnyArray = Field(None, description="One cost ≥ 0 per label, paid once if any site takes it.")
+    evidence: Annotated[Any, documented_as(dict[str, int | float | str] | NdArray | str | None)] = Field(
+        None,
+        description="Pinned sites, whose costs stay in the energy: {site: label}, or an array shaped like the sites "
+        "with −1 where they are free. With `uai`: an evidence file.",
     )
-    uai: str | Part | None = Field(None, description="A UAI file. A part may be gzipped.")
+    uai: str | Part | None = Field(None, description="A UAI file. A part may be packed with gzip or xz.")
     scale: Literal["probs", "logits", "costs"] | None = Field(
         None, description="Of a UAI file's tables. Default `probs`."
     )
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _numbers_are_counts(cls, labels: Any) -> Any:
+        if isinstance(labels, list) and any(isinstance(count, int | float) and count < 1 for count in labels):
+            raise ValueError('A list of numbers gives each site\'s count of labels. Names are strings, such as "0"')
+        return labels

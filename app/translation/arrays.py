@@ -1,8 +1,10 @@
-"""The three forms of an array: nested lists, base64 of a .npy file, and a .npy part."""
+"""The three forms of an array: nested lists, base64 of a .npy file, and a part that is a .npy file or a picture."""
 
 import binascii
+import functools
 import io
 import math
+import re
 import tokenize
 import warnings
 from typing import Any
@@ -11,12 +13,16 @@ import numpy as np
 import orjson
 import pybase64
 
-from solvers.errors import Invalid, quoted
+from app.translation.pictures import is_picture, read_picture
+from solvers.errors import Invalid, Reserve, quoted
 from solvers.model.model import Array, shape_text
 from solvers.runtime.jit import U8
 
 _LONGEST_HEADER = 10_000
 _MOST_AXES = 64
+# A header takes longer to read or write than a sentence takes to solve, and a batch repeats a few of them.
+_KEPT_HEADERS = 512
+_NAN_IN_RESULT = "A result holds NaN."
 # By the format's version. The third differs from the second only in the names of fields, which no real type has.
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
@@ -41,11 +47,16 @@ def part_named(parts: dict[str, U8], name: object, pointer: str) -> U8:
     return parts[name]
 
 
-def read_array(value: Any, parts: dict[str, U8], pointer: str) -> Array:
-    """Binary arrays keep their type and are not copied."""
+def read_array(value: Any, parts: dict[str, U8], pointer: str, reserve: Reserve | None = None) -> Array:
+    """Binary arrays keep their type and are not copied. A picture grows as it is decoded, so it needs `reserve`."""
+    if isinstance(value, np.ndarray):
+        return value
     if isinstance(value, dict):
         if value.keys() == {"part"}:
-            return _from_npy(part_named(parts, value["part"], pointer), pointer)
+            content = part_named(parts, value["part"], pointer)
+            if reserve is not None and is_picture(content):
+                return read_picture(content, pointer, reserve)
+            return _from_npy(content, pointer)
         if value.keys() != {"npy"} or not isinstance(value["npy"], str):
             raise Invalid(_FORMS, pointer)
         return _from_npy(np.frombuffer(_from_base64(value["npy"], pointer), np.uint8), pointer)
@@ -55,12 +66,12 @@ def read_array(value: Any, parts: dict[str, U8], pointer: str) -> Array:
         raise _fault_in_lists(value, pointer) from None
 
 
-def read_arrays(value: Any, parts: dict[str, U8], pointer: str) -> Array | list[Array]:
+def read_arrays(value: Any, parts: dict[str, U8], pointer: str, reserve: Reserve | None = None) -> Array | list[Array]:
     """Like `read_array`, where a list may also hold arrays of different shapes, each in any form."""
     try:
-        return read_array(value, parts, pointer)
+        return read_array(value, parts, pointer, reserve)
     except Ragged:
-        return [read_array(item, parts, f"{pointer}/{index}") for index, item in enumerate(value)]
+        return [read_array(item, parts, f"{pointer}/{index}", reserve) for index, item in enumerate(value)]
 
 
 def _fault_in_lists(value: Any, pointer: str) -> Invalid:
@@ -94,15 +105,14 @@ def _from_base64(text: str, pointer: str) -> bytearray:
 
 def _from_npy(content: U8, pointer: str) -> Array:
     """The header is checked against the bytes that are there, so it cannot ask for memory."""
-    header = io.BytesIO(content[:_LONGEST_HEADER].tobytes())
     try:
-        shape, fortran_order, dtype = _HEADER_READERS[np.lib.format.read_magic(header)](header)
+        header = _header_of(content)
+        shape, fortran_order, dtype = _parsed_header(header)
     except (ValueError, TypeError, SyntaxError, RecursionError, LookupError, MemoryError, tokenize.TokenError):
-        hint = " It is a zip archive, such as .npz: send one array of it." if content[:2].tobytes() == b"PK" else ""
-        raise Invalid(f"This is not a .npy file as numpy.save writes it.{hint}", pointer) from None
+        raise Invalid(f"This is not a .npy file as numpy.save writes it. {_what_else(content)}", pointer) from None
     if dtype.kind not in "biuf":
         raise Invalid(f"The array's type is {quoted(dtype.name)}, but it must be real or boolean.", pointer)
-    data = content[header.tell() :]
+    data = content[len(header) :]
     if len(shape) > _MOST_AXES or any(not 0 <= size < 2**31 or isinstance(size, bool) for size in shape):
         raise Invalid("The .npy header declares an impossible shape.", pointer)
     if (declared := math.prod(shape) * dtype.itemsize) != len(data):
@@ -115,21 +125,70 @@ def _from_npy(content: U8, pointer: str) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
+def _header_of(content: U8) -> bytes:
+    """The magic string takes 6 bytes and the version 2. The length of the rest follows, in 2 bytes or later in 4."""
+    opening = content[:12].tobytes()
+    end = 10 if opening[6] == 1 else 12
+    return content[: min(_LONGEST_HEADER, end + int.from_bytes(opening[8:end], "little"))].tobytes()
+
+
+@functools.lru_cache(_KEPT_HEADERS)
+def _parsed_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file = io.BytesIO(header)
+    return _HEADER_READERS[np.lib.format.read_magic(file)](file)
+
+
+def _what_else(content: U8) -> str:
+    if not len(content):
+        return "It is empty."
+    if content[:2].tobytes() == b"PK":
+        return "It is a zip archive, such as .npz: send one array of it."
+    if is_picture(content):
+        return "It is a picture, which a model takes as a part of its own."
+    return "A part may also be a PNG, JPEG or TIFF picture."
+
+
 def number(value: float | None) -> float | str | None:
     """Strict JSON has no infinity."""
-    return value if value is None or math.isfinite(value) else str(value)
+    if value is None or math.isfinite(value):
+        return value
+    if math.isnan(value):
+        raise FloatingPointError(_NAN_IN_RESULT)
+    return str(value)
 
 
 def json_array(array: Array) -> Any:
-    """What orjson writes as nested lists. Results hold no -inf or NaN, so each null that orjson makes is +inf."""
+    """What orjson writes as nested lists, with infinities as text."""
     array = np.ascontiguousarray(array)
     if array.dtype.kind != "f":
         return array
-    return orjson.Fragment(orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"null", b'"inf"'))
+    lowest = _checked_minimum(array)
+    # orjson writes null for whatever is not finite.
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
+    if lowest > -math.inf:
+        return orjson.Fragment(text.replace(b"null", b'"inf"'))
+    signs = iter(array[np.isinf(array)].tolist())
+    return orjson.Fragment(re.sub(b"null", lambda _: b'"inf"' if next(signs) > 0 else b'"-inf"', text))
 
 
 def npy_array(array: Array) -> Any:
-    array, content = np.ascontiguousarray(array), io.BytesIO()
-    np.lib.format.write_array_header_1_0(content, np.lib.format.header_data_from_array_1_0(array))
-    content.write(array.reshape(-1).view(np.uint8).data)
-    return {"npy": pybase64.b64encode_as_string(content.getbuffer())}
+    array = np.ascontiguousarray(array)
+    if array.dtype.kind == "f":
+        _checked_minimum(array)
+    content = b"".join((_npy_header(array.dtype.str, array.shape), array.reshape(-1).view(np.uint8).data))
+    return {"npy": pybase64.b64encode_as_string(content)}
+
+
+def _checked_minimum(array: Array) -> float:
+    """A NaN in a result is the service's fault, and must show as one. Any NaN makes the minimum NaN."""
+    lowest = float(array.min(initial=math.inf))
+    if math.isnan(lowest):
+        raise FloatingPointError(_NAN_IN_RESULT)
+    return lowest
+
+
+@functools.lru_cache(_KEPT_HEADERS)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
+    return header.getvalue()

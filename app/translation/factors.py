@@ -10,7 +10,7 @@ from app.translation.names import Names
 from solvers.errors import Invalid, Reserve
 from solvers.model.build.cliques import Cliques, check_scopes
 from solvers.model.build.costs import BadEntry, Scale, to_costs
-from solvers.model.model import shape_text, starts_of
+from solvers.model.model import Members, shape_text, starts_of
 from solvers.runtime.jit import I64, U8
 
 
@@ -18,7 +18,9 @@ def one_scale(table: Table | Factor, pointer: str) -> tuple[Scale, Any]:
     costs, probs, logits = table.costs, table.probs, table.logits
     if (costs is None) + (probs is None) + (logits is None) != 2:
         raise Invalid("Give exactly one of `costs`, `probs` and `logits`.", pointer)
-    return ("costs", costs) if costs is not None else ("probs", probs) if probs is not None else ("logits", logits)
+    if costs is not None:
+        return "costs", costs
+    return ("probs", probs) if probs is not None else ("logits", logits)
 
 
 def read_factors(factors: list[Factor], names: Names, counts: I64, parts: dict[str, U8], reserve: Reserve) -> Cliques:
@@ -33,7 +35,7 @@ def read_factors(factors: list[Factor], names: Names, counts: I64, parts: dict[s
             members.append(site)
             shape.append(labels[site])
         scale, value = one_scale(factor, pointer)
-        table = read_array(value, parts, f"{pointer}/{scale}")
+        table = read_array(value, parts, f"{pointer}/{scale}", reserve)
         if table.shape != tuple(shape):
             detail = f"The table of factor {index} must be {shape_text(shape[:64])}, but is {shape_text(table.shape)}."
             raise Invalid(detail, f"{pointer}/{scale}")
@@ -55,3 +57,16 @@ def read_factors(factors: list[Factor], names: Names, counts: I64, parts: dict[s
             index = int(np.searchsorted(table_starts, np.flatnonzero(entries)[bad.index], side="right")) - 1
             raise Invalid(f"Factor {index} has the entry {bad.cause}", f"/model/factors/{index}/{scale}") from None
     return Cliques(starts, sites, table_starts, costs)
+
+
+def factors_of_members(cliques: Cliques, members: Members, reserve: Reserve) -> Cliques:
+    """Each member of a stack has all the factors. Among sequences, each factor lies within one."""
+    if not cliques.orders.all():
+        raise Invalid("A factor without sites belongs to no member. Add its cost to a site's.", "/model/factors")
+    if members.stacked:
+        reserve(members.count * (8 * len(cliques.tables) + 40 * len(cliques.sites)), "the factors")
+        return cliques.repeated(members.count, int(members.starts[1]))
+    owners, heads = np.searchsorted(members.starts, cliques.sites, side="right"), cliques.starts[:-1]
+    if len(across := np.flatnonzero(np.minimum.reduceat(owners, heads) != np.maximum.reduceat(owners, heads))):
+        raise Invalid(f"Factor {across[0]} joins sites of different sequences.", f"/model/factors/{across[0]}/sites")
+    return cliques

@@ -4,9 +4,12 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from app.schemas.model import ModelSpec
 from solvers.errors import Invalid, quoted
-from solvers.model.model import Array
+from solvers.model.model import Array, starts_of
+from solvers.runtime.jit import I64
 
 
 def _check_distinct(names: list[Any], pointer: str) -> None:
@@ -55,6 +58,27 @@ class Names:
         if not isinstance(own, list) or reference not in own:
             raise Invalid(f"Site {site} has no label named {quoted(reference)}. Names are listed in `labels`.", pointer)
         return own.index(reference)
+
+    def numbered_labels(self) -> tuple[I64, I64] | None:
+        """Where a name and an index disagree on which labels are the same: a number for each label's name.
+
+        Returns the numbers of all sites' labels end to end, -1 for one without a name, and where each site's start.
+        Lists that are all different words, such as those of unrelated variables, are taken to match by index.
+        """
+        if not self.per_site:
+            return None
+        lists = {tuple(labels) for labels in self._labels if isinstance(labels, list)}
+        numbers = {name: number for number, name in enumerate({name for labels in lists for name in labels})}
+        if len(numbers) == sum(map(len, lists)):
+            return None
+        longest = max(lists, key=len)
+        if all(labels == longest[: len(labels)] for labels in lists):
+            return None
+        counts = np.array([len(labels) if isinstance(labels, list) else labels for labels in self._labels], np.int64)
+        is_named = np.repeat([isinstance(labels, list) for labels in self._labels], counts)
+        flat = np.full(len(is_named), -1, np.int64)
+        flat[is_named] = [numbers[name] for labels in self._labels if isinstance(labels, list) for name in labels]
+        return flat, starts_of(counts)
 
     def labeling(self, value: Any, pointer: str) -> Any:
         """Nested lists with each label name replaced by its index."""

@@ -1,14 +1,12 @@
 """A request as it was sent, whichever way it came: JSON text and binary parts."""
 
-import gzip
-import io
-import zlib
 from typing import Any, NamedTuple
 
 import pydantic_core
 
 from app.errors import Malformed
-from app.settings import DEEPEST_JSON, Settings
+from app.settings import DEEPEST_JSON
+from app.translation.references import check_parts_are_used
 from solvers.errors import Invalid, Reserve, TooLarge, quoted
 from solvers.runtime.jit import U8
 
@@ -29,12 +27,8 @@ class Payload(NamedTuple):
 
 def parse_document(payload: Payload, reserve: Reserve, max_depth: int = DEEPEST_JSON) -> Any:
     """The request as Python values. Without a `request` part, the parts `uai` and `evidence` are the model."""
-    if payload.json is None:
-        if "uai" not in payload.parts:
-            raise Invalid("A multipart request needs a part named `request` that holds the JSON, or one named `uai`.")
-        if unknown := payload.parts.keys() - {"uai", "evidence"}:
-            raise Invalid(f"The part {quoted(min(unknown))} would be ignored. Put options in a part named `request`.")
-        return {"model": {name: {"part": name} for name in payload.parts}}
+    if payload.json is None or (payload.parts and not payload.json):
+        return _uai_document({name for name, content in payload.parts.items() if len(content)})
     reserve(_JSON_GROWTH * len(payload.json), "the parsed JSON")
     try:
         document = pydantic_core.from_json(payload.json.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
@@ -44,7 +38,16 @@ def parse_document(payload: Payload, reserve: Reserve, max_depth: int = DEEPEST_
         raise Malformed(f"The request is not JSON in UTF-8: {error}.") from None
     if max_depth < DEEPEST_JSON and _depth(document) > max_depth:
         raise _too_deep(max_depth)
+    check_parts_are_used(document, payload.parts)
     return document
+
+
+def _uai_document(names: set[str]) -> dict[str, Any]:
+    if "uai" not in names:
+        raise Invalid("A multipart request needs a part named `request` that holds the JSON, or one named `uai`.")
+    if unknown := names - {"uai", "evidence"}:
+        raise Invalid(f"The part {quoted(min(unknown))} would be ignored. Put options in a part named `request`.")
+    return {"model": {name: {"part": name} for name in sorted(names)}}
 
 
 def _too_deep(limit: int) -> TooLarge:
@@ -57,21 +60,3 @@ def _depth(document: Any) -> int:
         depth += 1
         level = [item for value in level for item in (value.values() if isinstance(value, dict) else value)]
     return depth
-
-
-def inflated(part: U8, settings: Settings, reserve: Reserve, pointer: str) -> bytes:
-    """A part's content. One that is gzipped is held to the body's size limit as it inflates."""
-    if part[:2].tobytes() != b"\x1f\x8b":
-        return part.tobytes()
-    content = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(part.data)) as file:
-            while block := file.read(1 << 20):
-                if content.tell() + len(block) > settings.max_body_size:
-                    limit = settings.max_body_size.human_readable()
-                    raise TooLarge(f"The gzipped part inflates to more than the limit of {limit}.", pointer)
-                reserve(len(block), "the inflated part")
-                content.write(block)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Invalid(f"The gzipped part is broken: {error}.", pointer) from None
-    return content.getvalue()

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 
 from app.translation.arrays import json_array, npy_array, number
-from app.translation.extras import written_extra
+from app.translation.extras import written_extras
 from app.translation.models import NamedModel
 from solvers.engine.driver import Solution
 from solvers.engine.trace import Row
@@ -34,7 +34,7 @@ def result_of(solution: Solution, named: NamedModel, arrays: str, include: froze
         "status": solution.status,
         "stopped": solution.stopped,
         "labeling": None if labeling is None else write(labeling.reshape(model.shape)),
-        "energy": solution.energy,
+        "energy": number(solution.energy),
         "lower_bound": number(solution.lower_bound),
         "iterations": solution.iterations,
         "seconds": solution.seconds,
@@ -42,9 +42,10 @@ def result_of(solution: Solution, named: NamedModel, arrays: str, include: froze
     }
     if named.names.sites:
         result["assignment"] = None if labeling is None else named.names.assignment(labeling)
-    for name in include:
-        extra = solution.extras.get(name)
-        result[name] = None if extra is None else written_extra(name, extra, named, write)
+    if model.members is not None and "energies" in solution.extras:
+        result["energies"], result["statuses"] = write(solution.extras["energies"]), solution.extras["statuses"]
+    if include:
+        result |= written_extras(solution.extras, include, named, write)
     if solution.approximate or not include.isdisjoint(_MAY_BE_APPROXIMATE):
         result["approximate"] = solution.approximate
     return result

@@ -1,5 +1,6 @@
 """The one model that every solver takes: flat arrays for the kernels, and what Python needs to know around them."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, cheapest_labels, merged, tally_energy, tally_value
-from solvers.kernels.terms import COST_TYPES, TABLE, Terms
+from solvers.kernels.terms import COST_TYPES, TABLE, Graph, Terms
 from solvers.model.kinds import DISCRETE, EDGES, FACTORS, GlobalTerm, Kind
 from solvers.runtime.direct import direct
 from solvers.runtime.jit import F64, I32, I64
@@ -22,6 +23,10 @@ Term = TypeVar("Term", bound=GlobalTerm)
 NO_I32, NO_I64, NO_F64 = np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.float64)
 # About a millisecond of a kernel's time, counted in cost entries read.
 CHUNK_WORK = 2_000_000
+# Sites whose energy one thread adds up at a time: about half a millisecond, which is worth handing over.
+TALLY_SITES = 16384
+# What visiting a clique costs beside its labels, in entries read.
+_CLIQUE_WORK = 24
 
 
 class EdgeList(NamedTuple):
@@ -30,6 +35,19 @@ class EdgeList(NamedTuple):
     ends: I32  # edges × 2
     numbers: I64  # what kernels call each edge
     weights: F64
+
+
+def list_edges(graph: Graph, ends: I32) -> EdgeList:
+    """`ends` are an edge list's. A grid's edges are read off its links."""
+    if not len(graph.steps):
+        ends = ends.reshape(-1, 2)
+        return EdgeList(ends, np.arange(len(ends)), graph.weights)
+    firsts = [np.flatnonzero(graph.links & (1 << 2 * direction)) for direction in range(len(graph.steps))]
+    directions = np.repeat(np.arange(len(firsts)), [len(sites) for sites in firsts])
+    first = np.concatenate(firsts)
+    ends = np.stack([first, first + graph.steps[directions]], axis=1).astype(np.int32)
+    weights = graph.weights[first * graph.weights_per_site + directions]
+    return EdgeList(ends, first * len(firsts) + directions, weights)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,29 +140,27 @@ class Model:
         """How many sites' local energies make a chunk of work."""
         terms = self.terms
         cliques = 1 + (2 * self.edge_count + len(terms.factors.mates)) / terms.graph.sites
-        return 1 + int(CHUNK_WORK / (cliques * (terms.unary.labels + 24)))
+        return 1 + int(CHUNK_WORK / (cliques * (terms.unary.labels + _CLIQUE_WORK)))
 
     def scratch(self, rows: int = 1) -> F64:
         # The padding keeps two threads' scratch out of one cache line.
         return np.empty(rows * self.terms.unary.labels + 16)
 
     def edge_list(self) -> EdgeList:
-        graph = self.terms.graph
-        if not self.offsets:
-            return EdgeList(self.ends.reshape(-1, 2), np.arange(self.edge_count), graph.weights)
-        firsts = [np.flatnonzero(graph.links & (1 << 2 * direction)) for direction in range(len(self.offsets))]
-        directions = np.repeat(np.arange(len(firsts)), [len(sites) for sites in firsts])
-        first = np.concatenate(firsts)
-        ends = np.stack([first, first + graph.steps[directions]], axis=1).astype(np.int32)
-        weights = graph.weights[first * graph.weights_per_site + directions]
-        return EdgeList(ends, first * len(firsts) + directions, weights)
+        return list_edges(self.terms.graph, self.ends)
 
     def tally(self, labeling: I32) -> Tally:
         """The unary costs and cliques whose sites are all committed. Global terms are left out."""
         part = partial(direct(tally_energy), self.terms, np.ascontiguousarray(labeling, np.int32))
-        return summed(in_chunks(part, self.sites, 16384))
+        return summed(in_chunks(part, self.sites, TALLY_SITES))
 
     def energy(self, labeling: Array) -> float:
+        """Of a flat, complete labeling."""
+        if self.members and self.global_terms:
+            # Each member pays its own global terms. The import waits until now because members are models too.
+            from solvers.model.members import member_energies
+
+            return math.fsum(member_energies(self, labeling))
         energy = tally_value(self.tally(labeling))
         for term in self.global_terms:
             energy += term.energy(self, labeling)
@@ -159,9 +175,10 @@ class Model:
 
 
 def summed(tallies: Iterable[Tally], start: Tally = EMPTY_TALLY) -> Tally:
+    total = start
     for tally in tallies:
-        start = tally if start is EMPTY_TALLY else merged(start, tally)
-    return start
+        total = tally if total is EMPTY_TALLY else merged(total, tally)
+    return total
 
 
 def fact(compute: Callable[[Model], Fact]) -> Callable[[Model], Fact]:

@@ -13,7 +13,7 @@ from solvers.model.build.graphs import Topology, from_ends, no_edges
 from solvers.model.build.potentials import named
 from solvers.model.build.unary import SiteCosts
 from solvers.model.continuous import ContinuousModel
-from solvers.model.model import NO_I32, Array, Model, spans
+from solvers.model.model import NO_I32, Array, Members, Model, list_edges, spans
 from solvers.runtime.jit import I32
 
 
@@ -23,6 +23,8 @@ class Evidence(NamedTuple):
 
 
 NO_EVIDENCE = Evidence(NO_I32, NO_I32)
+# The site and its label, and the indices and the cost that pinning it passes through.
+_BYTES_PER_PINNED_SITE = 32
 
 
 def assemble(
@@ -33,10 +35,11 @@ def assemble(
     evidence: Evidence = NO_EVIDENCE,
     mask: Array | None = None,
     reserve: Reserve = unlimited,
+    members: Members | None = None,
 ) -> Model:
     """Factors of up to two sites become unary costs and edges, and pinned sites have their other labels forbidden."""
     if topology is None or pairwise is None:
-        topology, pairwise = no_edges(len(sites.counts)), named(POTTS, 0.0, None, sites.labels)
+        topology, pairwise = no_edges(sites.size), named(POTTS, 0.0, None, sites.labels)
     elif pairwise.kind == TABLE or len(pairwise.table_starts):
         _check_negative_weights(topology, pairwise)
     mask, factors = None if mask is None else mask.reshape(-1), NO_FACTORS
@@ -46,15 +49,19 @@ def assemble(
         if mask is not None and not mask[cliques.sites].all():
             site = cliques.sites[mask[cliques.sites].argmin()]
             raise Invalid(f"A factor holds site {site}, which the mask leaves out.", "/model/factors")
-        sites = _with_small_factors(sites, cliques, mask)
+        sites = _with_small_factors(sites, cliques, mask, reserve)
         if (orders == 2).any():
-            topology, pairwise = _with_pairs(sites, topology, pairwise, cliques.where(orders == 2), reserve)
+            topology, pairwise = _with_pairs(topology, pairwise, cliques.where(orders == 2), reserve)
         factors = indexed(cliques.where(orders > 2), sites.counts)
     if mask is not None or len(evidence.sites):
+        outside = 0 if mask is None else len(mask) - int(np.count_nonzero(mask))
+        reserve(_BYTES_PER_PINNED_SITE * (outside + len(evidence.sites)), "the pinned sites")
         evidence = _with_masked_sites(evidence, mask)
-        sites = _with_evidence(sites, evidence)
+        sites = _with_evidence(sites, evidence, reserve)
     terms = Terms(_unary(sites), topology.graph, pairwise, factors)
-    return Model(terms, sites.shape, topology.edge_count, topology.offsets, topology.ends, *evidence, mask)
+    return Model(
+        terms, sites.shape, topology.edge_count, topology.offsets, topology.ends, *evidence, mask, members=members
+    )
 
 
 def assemble_continuous(
@@ -64,6 +71,7 @@ def assemble_continuous(
     pairwise: Pairwise | None,
     evidence: Evidence,
     mask: Array | None,
+    members: Members | None = None,
 ) -> ContinuousModel:
     model = assemble(sites, topology, pairwise)
     if model.terms.pairwise.weight < 0 or model.terms.graph.weights.min(initial=0) < 0:
@@ -74,7 +82,16 @@ def assemble_continuous(
     values = np.concatenate([values[: len(evidence.sites)], data.observed[pinned[len(evidence.sites) :]]])
     data.free[pinned] = 0
     return ContinuousModel(
-        model.terms, model.shape, model.edge_count, model.offsets, model.ends, pinned, values, mask, data=data
+        model.terms,
+        model.shape,
+        model.edge_count,
+        model.offsets,
+        model.ends,
+        pinned,
+        values,
+        mask,
+        members=members,
+        data=data,
     )
 
 
@@ -86,8 +103,8 @@ def _unary(sites: SiteCosts) -> UnaryCosts:
 
 def _check_negative_weights(topology: Topology, pairwise: Pairwise) -> None:
     weights = topology.graph.weights
-    if topology.offsets == ((1,),) and not topology.graph.weights_per_site:
-        return
+    if topology.offsets and not topology.graph.weights_per_site:
+        return  # the inverse lengths of its edges
     if weights.min(initial=0) >= 0:
         return
     forbids = np.isinf(pairwise.tables)
@@ -102,12 +119,12 @@ def _row_starts(sites: SiteCosts, chosen: Array) -> Array:
     return sites.starts[chosen] if len(sites.starts) else chosen.astype(np.int64) * sites.labels
 
 
-def _with_small_factors(sites: SiteCosts, cliques: Cliques, mask: Array | None) -> SiteCosts:
+def _with_small_factors(sites: SiteCosts, cliques: Cliques, mask: Array | None, reserve: Reserve) -> SiteCosts:
     """Adds the one-site factors to their sites, and the factors without a site to the first site."""
     orders = cliques.orders
     if not (orders < 2).any():
         return sites
-    sites = sites.writable(COST_TYPES[0])
+    sites = sites.writable(COST_TYPES[0], reserve)
     costs, singles = sites.costs, cliques.where(orders == 1)
     np.add.at(costs, spans(_row_starts(sites, singles.sites), np.diff(singles.table_starts)), singles.tables)
     if (orders == 0).any():
@@ -118,13 +135,10 @@ def _with_small_factors(sites: SiteCosts, cliques: Cliques, mask: Array | None) 
     return sites
 
 
-def _with_pairs(
-    sites: SiteCosts, topology: Topology, pairwise: Pairwise, pairs: Cliques, reserve: Reserve
-) -> tuple[Topology, Pairwise]:
+def _with_pairs(topology: Topology, pairwise: Pairwise, pairs: Cliques, reserve: Reserve) -> tuple[Topology, Pairwise]:
     """Appends two-site factors as edges with their own tables. A grid becomes an edge list for it."""
     reserve(96 * topology.edge_count, "the graph")
-    terms = Terms(_unary(sites), topology.graph, pairwise, NO_FACTORS)
-    ends, numbers, weights = Model(terms, sites.shape, *topology[1:]).edge_list()
+    ends, numbers, weights = list_edges(topology.graph, topology.ends)
     table_starts = pairwise.table_starts[numbers] if len(pairwise.table_starts) else np.full(len(ends), -1)
     pairwise = pairwise._replace(
         tables=np.concatenate([pairwise.tables, pairs.tables]),
@@ -146,8 +160,8 @@ def _with_masked_sites(evidence: Evidence, mask: Array | None) -> Evidence:
     )
 
 
-def _with_evidence(sites: SiteCosts, evidence: Evidence) -> SiteCosts:
-    sites = sites.writable(float_type(sites.costs))
+def _with_evidence(sites: SiteCosts, evidence: Evidence, reserve: Reserve) -> SiteCosts:
+    sites = sites.writable(float_type(sites.costs), reserve)
     costs = sites.costs
     held = _row_starts(sites, evidence.sites) + evidence.labels
     kept = costs[held]

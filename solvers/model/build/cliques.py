@@ -35,6 +35,12 @@ class Cliques(NamedTuple):
         sites, tables = self.sites[np.repeat(keep, orders)], self.tables[np.repeat(keep, sizes)]
         return Cliques(starts_of(orders[keep]), sites, starts_of(sizes[keep]), tables)
 
+    def repeated(self, copies: int, sites: int) -> "Cliques":
+        """The same cliques in each member of a stack. One member has this many `sites`."""
+        scopes = self.sites + sites * np.arange(copies, dtype=np.int32)[:, None]
+        orders, sizes = np.tile(self.orders, copies), np.tile(np.diff(self.table_starts), copies)
+        return Cliques(starts_of(orders), scopes.reshape(-1), starts_of(sizes), np.tile(self.tables, copies))
+
 
 def check_scopes(starts: I64, sites: I32, site_count: int, blame: Callable[[int], tuple[str, str]]) -> None:
     """`blame` gives a factor's name in a message, and its pointer."""

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from solvers.errors import Invalid
+from solvers.errors import Invalid, Reserve
 from solvers.kernels.terms import LINEAR, POTTS, QUADRATIC, TABLE, Pairwise
 from solvers.model.build.costs import BadEntry, Scale, to_costs
-from solvers.model.model import NO_I64, Array, shape_text, starts_of
-from solvers.runtime.jit import F64, I64
+from solvers.model.model import NO_I64, Array, places_in_rows, shape_text, starts_of
+from solvers.runtime.jit import F64, I32, I64
 
 KINDS = {"potts": POTTS, "linear": LINEAR, "quadratic": QUADRATIC}
 
@@ -68,3 +68,19 @@ def own_tables(values: Array | list[Array], scale: Scale, edges: int, labels: in
         edge = int(np.searchsorted(starts, bad.index, side="right")) - 1
         raise Invalid(f"The table of edge {edge} has the entry {bad.cause}", f"{pointer}/{edge}") from None
     return only_own_tables(costs, starts[:-1], labels)
+
+
+def potts_by_name(weight: float, ends: I32, names: I64, starts: I64, reserve: Reserve) -> Pairwise:
+    """Potts as one table per edge, for sites whose labels have names of their own.
+
+    `names` has a number for each label's name, in rows that begin at `starts`. An edge to a site without names, marked
+    by -1, compares indices.
+    """
+    counts = np.diff(starts)
+    sizes = counts[ends].prod(axis=1)
+    reserve(64 * int(sizes.sum()), "the pairwise tables")
+    row, column = np.divmod(places_in_rows(sizes), np.repeat(counts[ends[:, 1]], sizes))
+    first = names[np.repeat(starts[ends[:, 0]], sizes) + row]
+    second = names[np.repeat(starts[ends[:, 1]], sizes) + column]
+    differ = np.where((first < 0) | (second < 0), row != column, first != second)
+    return only_own_tables(np.where(differ, float(weight), 0.0), starts_of(sizes)[:-1], int(counts.max()))

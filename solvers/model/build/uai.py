@@ -14,10 +14,15 @@ from solvers.model.build.assemble import NO_EVIDENCE, Evidence, assemble
 from solvers.model.build.cliques import Cliques, check_scopes
 from solvers.model.build.costs import BadEntry, Scale, indices, to_costs
 from solvers.model.build.unary import MOST_SITES, zeros
-from solvers.model.model import Model, spans, starts_of
+from solvers.model.model import Model, places_in_rows, spans, starts_of
 from solvers.runtime.jit import F64, I64
 
 _EVERY_TOKEN = 2**62
+# How far from 1 a sum of probabilities may be: written with four digits, and with two. A wider second limit would
+# notice more transposed files, and begin to refuse files whose tables are not meant to sum to 1.
+_NEGLIGIBLE_ERROR, _ROUNDING_ERROR = 1e-3, 0.03
+# A file counts as transposed if its sums are this many times further off as it stands.
+_CLEARLY_WORSE = 3
 
 
 def _number(token: bytes) -> float:
@@ -88,7 +93,8 @@ def read_model(
 ) -> Model:
     tokens = _Tokens(content, "/model/uai", reserve)
     if tokens.word(0).upper() not in ("MARKOV", "BAYES"):
-        raise tokens.expected(0, "MARKOV or BAYES, in ASCII or UTF-8 text")
+        found = tokens.expected(0, "MARKOV or BAYES, in ASCII or UTF-8 text").detail
+        raise Invalid(f"{found} Only the UAI format is read: convert WCSP, BIF and Ergo files to it.", tokens.pointer)
     counts = _label_counts(tokens)
     sites = zeros(len(counts), counts, reserve)
     factor_count = tokens.count(2 + len(counts), "the number of factors")
@@ -115,8 +121,45 @@ def read_model(
         what = {"probs": "a probability (for logarithms, set scale)", "logits": "a logit", "costs": "a cost"}[scale]
         raise tokens.expected(position, what) from None
     cliques = Cliques(starts, members, starts_of(np.diff(tables) - 1), costs)
+    if tokens.word(0).upper() == "BAYES" and (factor := _transposed_table(cliques, counts)) is not None:
+        detail = (
+            f"Line {tokens.line(tables[factor])}: the table of factor {factor} sums to 1 only if its child varies "
+            "slowest, as pgmpy writes it. In a UAI file the child is the last site of the scope and varies fastest. "
+            "Write the tables that way, or change BAYES to MARKOV to have them taken as they stand."
+        )
+        raise Invalid(detail, tokens.pointer)
     pinned = NO_EVIDENCE if evidence is None else _read_evidence(evidence, counts, reserve)
     return assemble(sites, cliques=cliques, evidence=pinned, reserve=reserve)
+
+
+def _transposed_table(cliques: Cliques, counts: I64) -> int | None:
+    """If all tables are distributions with the child slowest, the one furthest from that with the child fastest.
+
+    Some writers also put the child first in the scope, so both ends of the scope are tried as the slow child.
+    """
+    if not len(cliques.orders) or not cliques.orders.all():
+        return None
+    sizes = np.diff(cliques.table_starts)
+    with np.errstate(over="ignore"):
+        probs = np.exp(-cliques.tables)
+    places = places_in_rows(sizes)
+
+    def errors(child_labels: I64, slowest: bool) -> F64:
+        """For each table, how far from 1 its worst sum over the child's labels is."""
+        cases = sizes // child_labels  # of the parents' labels
+        case = places % np.repeat(cases, sizes) if slowest else places // np.repeat(child_labels, sizes)
+        case_starts = starts_of(cases)[:-1]
+        sums = np.bincount(np.repeat(case_starts, sizes) + case, probs)
+        return np.maximum.reduceat(np.abs(sums - 1), case_starts)
+
+    first, last = counts[cliques.sites[cliques.starts[:-1]]], counts[cliques.sites[cliques.starts[1:] - 1]]
+    as_written = errors(last, slowest=False)
+    if as_written.max() <= _NEGLIGIBLE_ERROR:
+        return None
+    transposed = min(errors(last, slowest=True).max(), errors(first, slowest=True).max())
+    if transposed <= _ROUNDING_ERROR and as_written.max() > _CLEARLY_WORSE * transposed:
+        return int(as_written.argmax())
+    return None
 
 
 def _label_counts(tokens: _Tokens) -> I64:
