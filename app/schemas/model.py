@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from app.schemas.common import AnyArray, AnyMatrix, NdArray, Part, Real, Strict, documented_as
+from app.schemas.dense import DenseKernels
 
 Count = Annotated[int, Field(ge=1, le=2**62)]
 Names = Annotated[list[str], Field(min_length=1, fail_fast=True)]
@@ -152,6 +153,7 @@ class ModelSpec(Strict):
         None, description="The potential on every edge, times the edge's weight. a and b are label indices."
     )
     factors: Annotated[list[Factor], Field(fail_fast=True)] | None = None
+    dense: DenseKernels | None = Field(None, description="Kernels that each join every pair of sites: a dense CRF.")
     label_costs: AnyArray = Field(None, description="One cost ≥ 0 per label, paid once if any site takes it.")
     evidence: Annotated[Any, documented_as(dict[str, int | float | str] | NdArray | str | None)] = Field(
         None,

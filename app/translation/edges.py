@@ -27,7 +27,10 @@ def read_edges(
     spec: ModelSpec, names: Names, sites: Sites, members: Members | None, reader: Reader
 ) -> tuple[Topology | None, Pairwise | None]:
     graph, potential, labels = spec.graph, spec.pairwise, sites.costs.labels
-    if graph is None or potential is None:
+    if graph is None:
+        return None, None
+    if potential is None:
+        _check_without_edges(graph, sites.costs.shape, bool(spec.stacked))
         return None, None
     fit = (sites.costs.shape, spec.stacked)
     topology = reader.once("graph", (graph, spec.sites), fit, lambda: _topology(graph, names, sites, members, reader))
@@ -53,15 +56,30 @@ def _topology(graph: GraphSpec, names: Names, sites: Sites, members: Members | N
     weights = reader.optional_array(graph.weights, "/model/graph/weights")
     if isinstance(graph, Edges):
         return graphs.edge_list(count, _ends(graph.edges, names, reader), weights, reader.reserve, copies)
+    _check_chain_axes(shape, stacked)
+    if members is None:
+        return graphs.chain(count, weights)
+    return graphs.sequences(members, sites.mask, weights, reader.reserve)
+
+
+def _check_without_edges(graph: GraphSpec, shape: tuple[int, ...], stacked: bool) -> None:
+    """A grid or chain that only tells dense kernels where the sites are."""
+    for key in ("weights", "contrast", "connectivity"):
+        if getattr(graph, key, None) is not None:
+            raise Invalid(f"`{key}` describes the edges of `pairwise`, which is missing.", f"/model/graph/{key}")
+    if isinstance(graph, Grid):
+        grids.check_axes(shape, stacked, graph.spacing)
+    else:
+        _check_chain_axes(shape, stacked)
+
+
+def _check_chain_axes(shape: tuple[int, ...], stacked: bool) -> None:
     if len(shape) > 1 + stacked:
         detail = (
             f"A chain has one axis, but the sites are {shape_text(shape)}. Did you mean a grid? For several "
             "sequences, set `stacked: true`, and give the chain their `lengths` if they are padded."
         )
         raise Invalid(detail, "/model/graph")
-    if members is None:
-        return graphs.chain(count, weights)
-    return graphs.sequences(members, sites.mask, weights, reader.reserve)
 
 
 def _grid(grid: Grid, sites: Sites, stacked: bool, reader: Reader) -> Topology:

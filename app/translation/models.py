@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from app.schemas.model import ModelSpec, PairwiseTable, Potts
+from app.schemas.model import Chain, Grid, ModelSpec, PairwiseTable, Potts
 from app.settings import Settings
+from app.translation.dense import read_dense
 from app.translation.edges import read_edges
 from app.translation.evidence import read_evidence
 from app.translation.factors import factors_of_members, read_factors
@@ -57,6 +58,8 @@ def _named_model(spec: ModelSpec, reader: Reader) -> NamedModel:
     layout = read_layout(spec, reader)
     build = _continuous if spec.labels == "continuous" else _discrete
     model = build(spec, names, layout, reader)
+    if spec.dense is not None:
+        model.global_terms += (read_dense(spec.dense, spec.graph, model, reader.parts, reader.reserve),)
     if spec.label_costs is not None:
         model.global_terms += (read_label_costs(spec.label_costs, model, reader.parts, reader.reserve),)
     return NamedModel(model, names, spec)
@@ -65,7 +68,8 @@ def _named_model(spec: ModelSpec, reader: Reader) -> NamedModel:
 def _check_keys(spec: ModelSpec, names: Names) -> None:
     if spec.scale is not None:
         raise Invalid("`scale` belongs to a UAI file. Elsewhere a table's key names its scale.", "/model/scale")
-    if (spec.graph is None) != (spec.pairwise is None):
+    only_places = spec.dense is not None and isinstance(spec.graph, Grid | Chain)
+    if (spec.graph is None) != (spec.pairwise is None) and not only_places:
         raise Invalid("`graph` and `pairwise` go together: one says where the other applies.", "/model")
     if spec.stacked and (names.sites or names.per_site):
         detail = "The sites of a stack have no names and no labels of their own. Send such models as a batch."

@@ -32,12 +32,9 @@ def grid(
     stacked: bool = False,
 ) -> Topology:
     """If `stacked`, the first axis of `shape` and of every array lists separate grids."""
+    check_axes(shape, stacked, spacing)
     axes = len(shape) - stacked
-    if axes not in (2, 3):
-        raise _wrong_axes(shape, stacked)
     offsets = _forward_offsets(axes, connectivity)
-    if spacing is not None and len(spacing) != axes:
-        raise Invalid(f"Give one spacing for each of the {axes} axes.", "/model/graph/spacing")
     if weights is not None and (len(offsets) != axes or len(weights) != axes):
         detail = f"Give one array for each of the {axes} axes, with {2 * axes} neighbours. Otherwise use an edge list."
         raise Invalid(detail, "/model/graph/weights")
@@ -67,6 +64,14 @@ def grid(
         lost = (target == 0) & (factor != 0)
         target[lost] = np.copysign(_SMALLEST_NORMAL, factor[lost])
     return plain_grid(shape, offsets, mask, strengths)
+
+
+def check_axes(shape: tuple[int, ...], stacked: bool, spacing: list[float] | None) -> None:
+    axes = len(shape) - stacked
+    if axes not in (2, 3):
+        raise _wrong_axes(shape, stacked)
+    if spacing is not None and len(spacing) != axes:
+        raise Invalid(f"Give one spacing for each of the {axes} axes.", "/model/graph/spacing")
 
 
 def _wrong_axes(shape: tuple[int, ...], stacked: bool) -> Invalid:
