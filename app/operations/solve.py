@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from app.operations.call import Call
+from app.operations.infeasibility import infeasible_site
 from app.schemas.model import ModelSpec
 from app.schemas.request import SolveOptions, SolveRequest
 from app.translation.models import NamedModel, Translator
@@ -33,7 +34,10 @@ class Task(NamedTuple):
     def result(self, watch: Callable[[Row], None] | None = None) -> dict[str, Any]:
         check_fit(self.named.model, self.solver, self.run)
         solution = solve(self.named.model, self.solver, self.run, watch)
-        return result_of(solution, self.named, self.arrays, self.run.include)
+        result = result_of(solution, self.named, self.arrays, self.run.include)
+        if solution.status == "infeasible" and (reason := infeasible_site(self.named)):
+            result["reason"] = reason
+        return result
 
 
 def prepare(request: SolveRequest, call: Call, default_seconds: float = DEFAULT_SECONDS) -> Task:

@@ -10,7 +10,8 @@ from solvers.kernels.terms import UNCOMMITTED
 from solvers.model.model import NO_F64, NO_I32, NO_I64, Model, starts_of
 from solvers.runtime.jit import I32
 
-# A site with more neighbours than this keeps a running local energy. No grid site has as many.
+# A site with more neighbours than this keeps a running local energy. No grid site has as many. Fewer would
+# cost more sites three floats per label, and more would make each move of a neighbour dearer.
 HUB_DEGREE = 40
 
 

@@ -20,9 +20,12 @@ from solvers.model.model import Model, fact
 from solvers.runtime.jit import I32
 from solvers.runtime.parallel import in_chunks
 
+# Steps of conjugate gradients. More would give a closer start across wide holes, which a few cuts reach sooner.
 _MOST_GRADIENTS = 400
-# In labels: the largest change at which the continuous solution is near enough.
+# In labels: the largest change at which the continuous solution is near enough. Finer is lost in the rounding.
 _SETTLED = 0.05
+# The first step is this share of the labels. Longer ones seldom help anywhere, and shorter ones need more cuts.
+_FIRST_STEP = 1 / 8
 
 
 @fact
@@ -52,13 +55,10 @@ def parabolas(model: Model) -> Observations | None:
 
 def _relaxed(model: Model, run: Run, data: Observations) -> I32:
     """The rounded minimum of the parabolas under a quadratic potential, by conjugate gradients."""
-    graph, strength, values, image = (
-        model.terms.graph,
-        model.terms.pairwise.weight,
-        data.observed.copy(),
-        np.empty(model.sites),
-    )
-    if 0 < np.count_nonzero(holes := (data.precision <= 0) & (data.free > 0)) < model.sites:
+    graph, strength = model.terms.graph, model.terms.pairwise.weight
+    values, image = data.observed.copy(), np.empty(model.sites)
+    holes = (data.precision <= 0) & (data.free > 0)
+    if holes.any() and not holes.all():
         values[holes] = values[~holes].mean()
     stiffness_times(graph, strength, data, values, image)
     residual = data.precision * data.observed - image
@@ -82,15 +82,13 @@ def jumps(model: Model, run: Run) -> Steps:
     data = parabolas(model)
     assert data is not None
     run.reserve(cut_memory(model), "the cuts")
-    best, step = (
-        Incumbent(model, run, data.observed.astype(np.int32) if run.initial is None else None),
-        model.labels // 8,
-    )
+    best = Incumbent(model, run, data.observed.astype(np.int32) if run.initial is None else None)
+    step = int(_FIRST_STEP * model.labels)
     yield best.progress(0, 0)
     if model.terms.pairwise.kind == QUADRATIC:
-        rival = Incumbent(model, run, _relaxed(model, run, data))
-        if rival.energy < best.energy:
-            best, step = rival, 1
+        relaxed = Incumbent(model, run, _relaxed(model, run, data))
+        if relaxed.energy < best.energy:
+            best, step = relaxed, 1
     if best.energy == np.inf:
         best = Incumbent(model, run, data.observed.astype(np.int32))
     yield best.progress(1, model.sites)
@@ -99,7 +97,8 @@ def jumps(model: Model, run: Run) -> Steps:
         proposal = best.labeling + direction * step
         np.copyto(proposal, best.labeling, where=(proposal < 0) | (proposal >= model.labels))
         changed = best.take_best_mix(proposal)
-        direction, failures = -direction, 0 if changed else failures + 1
+        direction = -direction
+        failures = 0 if changed else failures + 1
         if failures == 2 and step == 1:
             yield Progress(iteration, model.energy(best.labeling), best.labeling, proved=True)
             return

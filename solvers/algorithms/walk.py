@@ -1,4 +1,4 @@
-"""The random walk over labelings that annealing cools, and that the search takes its rivals from."""
+"""The random walk over labelings that annealing cools, and that the search escapes its local minima with."""
 
 import dataclasses
 import math
@@ -15,8 +15,14 @@ from solvers.model.model import NO_F64, Model, fact, summed
 from solvers.model.traits import cost_range, typical_cost
 from solvers.runtime.jit import I32, U64
 
-# The last temperature, as a share of the first.
+# The last temperature, as a share of the first. Lower would spend sweeps on a labeling that has frozen.
 _COOLING = 0.12
+# In typical costs: how far a forbidden entry lies above the others. More would wall in the walk, and less end it there.
+_PENALTY = 8
+# The work of a sweep, fitted to timings: once, per site of two labels, and per clique of a site beside its labels.
+_SWEEP_WORK, _SPIN_WORK, _CLIQUE_WORK = 8000, 4, 16
+# In typical costs per root of the sites: with a wider range, running sums would lose the small costs.
+_WIDEST_SPIN_RANGE = 1e9
 
 Sweep = Callable[[float, int, int], tuple[int, Tally]]
 
@@ -31,7 +37,7 @@ def softened(model: Model) -> Model | None:
         return None
     pairwise, factors = model.terms.pairwise, model.terms.factors
     entries = np.concatenate([pairwise.tables, factors.tables])
-    penalty = entries.max(initial=0, where=np.isfinite(entries)) + 8 * typical_cost(model)
+    penalty = entries.max(initial=0, where=np.isfinite(entries)) + _PENALTY * typical_cost(model)
     pairwise = pairwise._replace(tables=np.minimum(pairwise.tables, penalty))
     factors = factors._replace(tables=np.minimum(factors.tables, penalty))
     return dataclasses.replace(model, terms=model.terms._replace(pairwise=pairwise, factors=factors))
@@ -52,9 +58,8 @@ class Walk:
         random = np.random.default_rng(seed).integers(2**63, size=1, dtype=np.uint64)
         quick = _spin_sweep(self.model, run, labeling, random)
         self._sweep = quick or _site_sweep(self.model, labeling, random)
-        self.sweep_work = 8000 + model.sites * (
-            4 + cliques / 2 if quick else (1 + cliques) * (model.labels + 16)
-        )  # about ns
+        site_work = _SPIN_WORK + cliques / 2 if quick else (1 + cliques) * (model.labels + _CLIQUE_WORK)
+        self.sweep_work = _SWEEP_WORK + model.sites * site_work
 
     @property
     def energy(self) -> float:
@@ -83,7 +88,7 @@ def _spin_sweep(model: Model, run: Run, labeling: I32, random: U64) -> Sweep | N
     costs, graph = cost_range(model), model.terms.graph
     if model.labels != 2 or len(model.terms.unary.starts) or model.factor_count or model.energy(labeling) == math.inf:
         return None
-    if costs.ceiling - costs.floor > 1e9 * typical_cost(model) * model.sites**0.5:
+    if costs.ceiling - costs.floor > _WIDEST_SPIN_RANGE * typical_cost(model) * model.sites**0.5:
         return None
     starts = (np.arange(model.sites + 1) * 2 * len(graph.steps) if model.offsets else graph.starts).astype(np.uint32)
     spins = Spins(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]), np.empty(model.sites))

@@ -43,7 +43,7 @@ _OUT_OF_TIME = ("seconds", "iterations", "memory", "cancelled")
 def solve_with_huge_costs(model: Model, solver: Solver, run: Run, record: Record) -> Solution:
     rounds = _Rounds(model, solver, run, record)
     with run.memory.scope():
-        if solver.takes_huge_costs or capping_memory(model) > run.memory.available:
+        if solver.gets_costs_as_sent(model) or capping_memory(model) > run.memory.available:
             solution = rounds.unproved(run.include)
         else:
             run.reserve(capping_memory(model), "the model's huge costs")
@@ -84,7 +84,7 @@ class _Rounds:
             solution.status = "feasible"
             if not self._model.global_terms and solution.labeling.min() >= 0:
                 solution.energy = exact_energy(self._model, solution.labeling)
-        if not self._solver.takes_huge_costs and not include.isdisjoint(_PROBABILITIES):
+        if not self._solver.gets_costs_as_sent(self._model) and not include.isdisjoint(_PROBABILITIES):
             solution.approximate = True
         return solution
 

@@ -12,7 +12,9 @@ from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.engine.stages import with_memory
 from solvers.engine.trace import Row
+from solvers.model.kinds import DISCRETE
 from solvers.model.model import Array, Model
+from solvers.model.traits import cost_range
 
 
 @dataclass(slots=True)
@@ -125,6 +127,10 @@ def follow(model: Model, solver: Solver, run: Run, record: Callable[[Progress, f
     )
 
 
+def _a_term_allows_nothing(model: Model) -> bool:
+    return model.label_kind is DISCRETE and cost_range(model).floor == math.inf
+
+
 def _settle(model: Model, run: Run, best: _Best, last: Progress | None) -> None:
     """Makes the best labeling a complete one, with its energy recomputed from the model."""
     if best.labeling is not None and not best.definitive:
@@ -135,5 +141,7 @@ def _settle(model: Model, run: Run, best: _Best, last: Progress | None) -> None:
     elif best.labeling is None and best.bound != math.inf:
         labeling = model.first_guess() if run.initial is None else run.initial
         best.offer(labeling, model.energy(labeling))
+    if best.energy == math.inf and best.bound != math.inf and _a_term_allows_nothing(model):
+        best.bound = math.inf
     if best.bound is not None:
         best.bound = best.energy if best.proved else min(best.bound, best.energy)

@@ -62,6 +62,10 @@ class Solver:
                 return objection
         return None
 
+    def gets_costs_as_sent(self, model: Model) -> bool:
+        """`takes_huge_costs` of the method that will work on this model."""
+        return self.takes_huge_costs
+
     def memory(self, model: Model, run: Run) -> int:
         """Estimates the bytes that `steps` cannot do without, beside the model's own.
 

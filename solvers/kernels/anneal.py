@@ -14,6 +14,7 @@ from solvers.kernels.terms import Terms, copy, label_range, link, slots
 from solvers.runtime.jit import F64, I32, U8, U32, U64, inline, kernel
 from solvers.runtime.lanes import span
 
+# More bits would draw rarer allowances, above 9 temperatures, from a table that no longer fits the first cache.
 _ALLOWANCE_BITS = 12
 # The quantiles of the exponential distribution.
 ALLOWANCES = -np.log((np.arange(1 << _ALLOWANCE_BITS) + 0.5) / (1 << _ALLOWANCE_BITS))
@@ -60,6 +61,7 @@ def heat_sites(
         for label in range(count):
             within += costs[label] <= limit
         if within > 1:
+            # The middle 32 bits of the state choose evenly among the other labels within the limit.
             pick = (int((state >> np.uint64(20)) & np.uint64(0xFFFFFFFF)) * (within - 1)) >> 32
             for label in range(count):
                 pick -= costs[label] <= limit and label != held

@@ -7,6 +7,7 @@ from solvers.kernels.terms import Terms, UnaryCosts, factors_of, has_own_table, 
 from solvers.runtime.jit import F64, Floats, inline, kernel
 from solvers.runtime.lanes import higher, if_less, lower, span
 
+# Costs that are convex on paper may miss by this share of their size once they have been rounded.
 _ROUNDING = 2.0**-50
 
 # The lowest value, the highest finite one, whether all are whole, and whether any is infinite.
@@ -82,7 +83,8 @@ def survey(
             if low == np.inf:
                 return np.inf, 0.0, 0.0, 0.0, True, True
             floor, magnitude, ceiling = tallied(floor, low, 1.0), magnitude + abs(low), ceiling + high
-            negative -= min(low, 0.0) * (term >= 0)
+            if term >= 0:
+                negative -= min(low, 0.0)
             whole &= all_whole
             forbids |= infinite and term >= 0
     return tally_value(floor), magnitude, negative, ceiling, whole, forbids

@@ -8,6 +8,7 @@ from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied
 from solvers.kernels.terms import LINEAR, Graph, Pairwise, link, slots
 from solvers.runtime.jit import F64, I32, U8, inline, kernel
 
+# Up to three events of four numbers each: see `_insert`.
 SCRATCH_PER_NEIGHBOUR = 12
 
 
@@ -51,6 +52,7 @@ def _insert(events: F64, count: int, position: float, a: float, b: float, c: flo
 
 @inline
 def _drop_first(events: F64, count: int) -> int:
+    """Takes the event of the lowest position off the heap, and returns how many are left."""
     node, last = 0, count - 1
     while True:
         child = 2 * node + 1
@@ -96,7 +98,11 @@ def _best_step(graph: Graph, pairwise: Pairwise, data: Observations, values: F64
     while True:
         right = min(events[0], high) if count else high
         if left <= right:
-            aim = -b / (2 * a) if a > 0 else -b * np.inf if b else 0.0
+            if a > 0:
+                aim = -b / (2 * a)
+            else:
+                # A straight piece is lowest at one of its ends.
+                aim = -b * np.inf if b else 0.0
             step = min(max(aim, left), right)
             change = (a * step + b) * step + c
             if change < gain:

@@ -1,12 +1,14 @@
 """The energy of a labeling, the local energy of a site, and how one changes the other.
 
 A tally is three floats: a sum, the rounding error it has lost, and a count of infinite terms. Terms can be added and
-taken out again in any order, so a forbidden or huge cost leaves no trace once it is gone.
+taken out again in any order, so a forbidden or huge cost leaves no trace once it is gone. That holds for costs of two
+sizes. With more, about 100 bits of the largest sum are kept, and `solvers.model.scale` has an exact sum.
 """
 
 import numpy as np
 
 from solvers.kernels.terms import (
+    TABLE,
     UNCOMMITTED,
     Terms,
     UnaryCosts,
@@ -17,6 +19,7 @@ from solvers.kernels.terms import (
     edge_layout,
     factor_row,
     factors_of,
+    fill,
     link,
     slots,
     unary_cost,
@@ -28,6 +31,8 @@ from solvers.runtime.jit import F64, I32, U8, inline, kernel
 Tally = tuple[float, float, float]
 EMPTY_TALLY = (0.0, 0.0, 0.0)
 STALE = 255
+# A constant this large in a site's costs would take half of float64's digits from its neighbours' say.
+_HUGE_CONSTANT = 2.0**26
 
 
 @inline
@@ -73,9 +78,11 @@ def tally_site(terms: Terms, labeling: I32, site: int, label: int, sign: float, 
     """Adds `sign` times each committed term with `site` at `label`; with `once`, only those that list it first."""
     unary, graph, pairwise, factors = terms
     tally = tallied(tally, unary_cost(unary, site, label), sign)
+    # A named potential costs nothing between equal labels, which is most edges of a picture.
+    free_label = label if pairwise.kind != TABLE and len(pairwise.table_starts) == 0 else UNCOMMITTED
     for slot in range(slots(graph, site)):
         other, edge, weight, first = link(graph, site, slot)
-        if other >= 0 and (first or not once) and labeling[other] != UNCOMMITTED:
+        if other >= 0 and (first or not once) and labeling[other] != free_label and labeling[other] != UNCOMMITTED:
             start, own, others = edge_layout(unary, pairwise, site, other, edge, first)
             cost = pairwise.tables[start + own * label + others * labeling[other]]
             tally = tallied(tally, weighted(weight, cost), sign)
@@ -90,6 +97,7 @@ def tally_site(terms: Terms, labeling: I32, site: int, label: int, sign: float, 
 @inline
 def tally_move(terms: Terms, labeling: I32, site: int, label: int, tally: Tally) -> Tally:
     """Adds what moving the site to `label` would change."""
+    # A loop over the old label and the new, as a second call would double the compiled code of every caller.
     for held, sign in ((np.int64(labeling[site]), -1.0), (np.int64(label), 1.0)):
         if held != UNCOMMITTED:
             tally = tally_site(terms, labeling, site, int(held), sign, False, tally)
@@ -105,10 +113,25 @@ def relabel(terms: Terms, labeling: I32, site: int, label: int, tally: Tally) ->
 
 
 @inline
+def _drop_huge_constant(costs: F64) -> None:
+    """A site without data, whose costs are all the same 1e30, must still follow its neighbours."""
+    if not _HUGE_CONSTANT < abs(costs[0]) < np.inf:
+        return
+    for label in range(1, len(costs)):
+        if costs[label] != costs[0]:
+            return
+    fill(costs, 0.0)
+
+
+@inline
 def local_energy(terms: Terms, labeling: I32, site: int, scratch: F64) -> F64:
-    """E_i over the site's labels, as a view of `scratch`. Cliques with another site uncommitted do not count."""
+    """E_i over the site's labels, up to a constant, as a view of `scratch`.
+
+    Cliques with another site uncommitted do not count.
+    """
     unary, graph, pairwise, factors = terms
     costs = unary_row(unary, site, scratch)
+    _drop_huge_constant(costs)
     for slot in range(slots(graph, site)):
         other, edge, weight, first = link(graph, site, slot)
         if other >= 0 and labeling[other] != UNCOMMITTED:

@@ -144,7 +144,9 @@ def _narrow_clique(
             index += clique.strides[axis] * digits[axis]
             allowed &= reach.allowed[label_range(unary, clique.sites[axis])[0] + digits[axis]] != 0
         row_low = np.inf
-        for label in range(row_length if allowed else 0):
+        for label in range(row_length):
+            if not allowed:
+                break
             if reach.allowed[row_start + label]:
                 cost = weight * tables[index + clique.strides[last] * label]
                 row_minima[label], row_low = lower(row_minima[label], cost), lower(row_low, cost)

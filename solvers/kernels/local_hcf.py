@@ -17,7 +17,7 @@ LOG_COLUMNS = ("energy", "uncommitted", "changed")
 # CANDIDATES may move next. STALE need a new stability. WAITING are unstable but above the threshold. TIED may commit
 # once no site is unstable. Each list has a flag bit, so that it holds a site at most once.
 CANDIDATES, STALE, WAITING, TIED = range(4)
-_MOVES = 16
+_MOVES = 16  # the flag bit, after those of the lists, of a candidate that moves in this iteration
 ANY_UNSTABLE = -float(np.finfo(np.float64).smallest_subnormal)
 
 
@@ -58,8 +58,8 @@ def mark_movers(graph: Graph, factors: Factors, state: Commitments, agenda: Agen
         for index in range(degree(graph, factors, site)):
             other = adjacent(graph, factors, site, index)
             if other >= 0 and (own < 0 or state.labeling[other] == UNCOMMITTED):
-                rival = state.stability[other]
-                if (rival < own) | ((rival == own) & (other < site)):
+                theirs = state.stability[other]
+                if (theirs < own) | ((theirs == own) & (other < site)):
                     flag = 0
                     break
         agenda.flags[site] |= flag
@@ -93,9 +93,10 @@ def relist(graph: Graph, factors: Factors, state: Commitments, agenda: Agenda) -
         links += degree(graph, factors, site)
     # A stale site may have stopped blocking its neighbours. In a dense graph it is quicker to try every site.
     everywhere = links > graph.sites
-    for site in range(graph.sites if everywhere else 0):
-        if stability[site] <= threshold:
-            _push(agenda, agenda.candidates, CANDIDATES, site)
+    if everywhere:
+        for site in range(graph.sites):
+            if stability[site] <= threshold:
+                _push(agenda, agenda.candidates, CANDIDATES, site)
     for site in stale:
         if stability[site] <= threshold:
             _push(agenda, agenda.candidates, CANDIDATES, site)
@@ -103,7 +104,9 @@ def relist(graph: Graph, factors: Factors, state: Commitments, agenda: Agenda) -
             _push(agenda, agenda.waiting, WAITING, site)
         elif state.labeling[site] == UNCOMMITTED:
             _push(agenda, agenda.tied, TIED, site)
-        for index in range(0 if everywhere else degree(graph, factors, site)):
+        if everywhere:
+            continue
+        for index in range(degree(graph, factors, site)):
             other = adjacent(graph, factors, site, index)
             if other >= 0 and stability[other] <= threshold:
                 _push(agenda, agenda.candidates, CANDIDATES, other)

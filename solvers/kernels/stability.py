@@ -71,6 +71,7 @@ def commit(terms: Terms, state: Commitments, site: int) -> None:
     """Moves the site to its best label. Its neighbours' stabilities are left to the caller."""
     totals = state.totals
     totals[3] -= state.labeling[site] == UNCOMMITTED
+    # The hubs lose the old label before the move and gain the new one after it. The loop keeps that code single.
     for sign in (-1.0, 1.0):
         if len(state.hub_starts) and state.labeling[site] != UNCOMMITTED:
             _tell_hubs(terms, state, site, sign)
@@ -103,13 +104,14 @@ def refresh(terms: Terms, state: Commitments, site: int, scratch: F64) -> None:
         low = lower(low, costs[label])
     current = state.labeling[site]
     if current == UNCOMMITTED:
-        rival, held = low, second
+        other, held = low, second
     else:
-        rival, held = second if best == current else low, costs[current]
+        other = second if best == current else low
+        held = costs[current]
         # Rounding can make a tie look like a gain, and such moves could go round for ever. A hub's sums are exact.
-        if rival < held and not is_hub and not improves(tally_move(terms, state.labeling, site, best, EMPTY_TALLY)):
-            rival = held
-    state.stability[site] = rival - held if rival != held else 0.0
+        if other < held and not is_hub and not improves(tally_move(terms, state.labeling, site, best, EMPTY_TALLY)):
+            other = held
+    state.stability[site] = other - held if other != held else 0.0
     state.best[site] = best
 
 

@@ -1,7 +1,10 @@
 """The flat, array-only form of a model, and the few primitives through which every kernel reads it.
 
-Grid or edge list, named potential or table, and the type of the costs are all data. They are told apart here and
-nowhere else, so each kernel has one source and one compilation.
+Grid or edge list, named potential or table, and the type of the costs are all data. A kernel that reads a model through
+these primitives works on all of them, with one source and one compilation.
+
+A slot is one of a site's places for an edge: on a grid each direction, forward and backward, and otherwise each edge
+that the site has. A half is one end of an edge. A site's mates are the other sites of its factors.
 """
 
 from typing import Any, NamedTuple

@@ -15,11 +15,12 @@ from solvers.algorithms.walk import Walk
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver, option
+from solvers.engine.work import SECOND
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
 
-# Sweeps by default: as many as fit a fixed amount of work, within these limits.
-_WORK = 4e9
+# Sweeps by default: as many as fit a fixed amount of work, within these limits. More lower the energy a little.
+_WORK = 4 * SECOND
 _FEWEST_SWEEPS, _MOST_SWEEPS = 30, 1000
 # With the clock as the schedule, this share of the time is left for the final descent.
 _CLOCK_MARGIN = 0.05
@@ -66,10 +67,13 @@ def _schedule(model: Model, run: Run) -> Iterator[float]:
         work = (2 * model.edge_count + len(model.terms.factors.mates) + model.sites) * (model.labels + 24)
         sweeps = min(_MOST_SWEEPS, max(_FEWEST_SWEEPS, int(_WORK / work)))
     elif sweeps is not None:
+        # The final descent needs a few of the iterations.
         sweeps -= min(5, sweeps // 4)
     started, allowed = time.perf_counter(), (1 - _CLOCK_MARGIN) * run.seconds_left
     for sweep in itertools.count():
-        cooled = sweep / sweeps if sweeps else float(sweeps == 0)
+        if sweeps == 0:
+            return
+        cooled = 0.0 if sweeps is None else sweep / sweeps
         if run.stop.seconds is not None:
             cooled = max(cooled, (time.perf_counter() - started) / allowed if allowed > 0 else 1.0)
         if cooled >= 1:

@@ -28,6 +28,7 @@ from solvers.kernels.stability import Commitments
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
 
+# Iterations in one call of the kernel. More would save little, and take more memory for trace rows that are thinned.
 _LOG_ROWS = 4096
 
 

@@ -149,9 +149,8 @@ def _with_own_tables(
     if len(old_starts):
         own |= old_starts[edges.numbers] >= 0
     numbers, starts = edges.numbers[own], starts_of(model.label_counts[edges.ends[own]].prod(axis=1))
-    memory.reserve(8 * int(starts[-1]), "the capped tables")
-    with memory.holding(64 * int(starts[-1]), "the capped tables"):
-        tables = edge_tables(model, np.flatnonzero(own))
+    memory.reserve(16 * int(starts[-1]), "the capped tables")
+    tables = edge_tables(model, np.flatnonzero(own))
     cap_tables(tables, starts, np.ones(len(numbers)), reach.lows[model.sites + numbers], limits)
 
     count = reach.first_factor - model.sites

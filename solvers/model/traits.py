@@ -7,12 +7,16 @@ import numpy as np
 
 from solvers.kernels.checks import sample_spreads, survey
 from solvers.kernels.graph import colour_greedily, group_by
-from solvers.kernels.terms import TABLE
-from solvers.model.model import Model, fact, places_in_rows
+from solvers.kernels.tables import write_tables
+from solvers.model.model import Model, fact
+from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import F64, I32, I64
 from solvers.runtime.parallel import in_chunks
 
+# Terms whose ranges `typical_cost` looks at. More would cost time and hardly move a median.
 _SAMPLE = 2048
+# A range of more ordinary costs than this is a "never" or a "must", even once it has been capped.
+_LARGEST_TYPICAL = 1000
 
 
 class CostRange(NamedTuple):
@@ -38,15 +42,16 @@ def cost_range(model: Model) -> CostRange:
 def typical_cost(model: Model) -> float:
     """How much one term's costs typically differ: unmoved by constants, and by a few huge costs that forbid.
 
-    It is the median finite range of a sample of the cliques, or of the sites if no clique has one.
+    It is the median finite range of a sample of the cliques, or of the sites if no clique has one. It sets the scale
+    of temperatures and of messages, whereas `ordinary_cost`, which is smaller, sets that of tolerances.
     """
     spreads = np.zeros((2, _SAMPLE))
     step = max(1, model.sites // (_SAMPLE // 4))
     sample_spreads(model.terms, model.shared_costs, step, spreads[0], spreads[1], model.scratch())
     for sample in spreads:
-        if len(found := sample[sample > 0]):
+        if len(found := sample[(sample > 0) & (sample < _LARGEST_TYPICAL * ordinary_cost(model))]):
             return float(np.median(found))
-    return 1.0
+    return ordinary_cost(model)
 
 
 @fact
@@ -61,17 +66,8 @@ def edge_tables(model: Model, edges: I64) -> F64:
     """The weighted table of each of these edges (positions in `model.edge_list()`), flat and one after another."""
     every = model.edge_list()
     ends, numbers, weights = every.ends[edges], every.numbers[edges], every.weights[edges]
-    pairwise, labels, counts = model.terms.pairwise, model.labels, model.label_counts
-    sizes = counts[ends].prod(axis=1)
-    entry = places_in_rows(sizes)
-    row, column = np.divmod(entry, np.repeat(counts[ends[:, 1]], sizes))
-    index = row * labels + column if pairwise.kind == TABLE else labels - 1 + row - column
-    if len(pairwise.table_starts):
-        own = np.repeat(pairwise.table_starts[numbers], sizes)
-        index = np.where(own >= 0, own + entry, index)
-    weights = np.repeat(weights, sizes)
-    tables = np.zeros(len(index))
-    np.multiply(pairwise.tables[index], weights, out=tables, where=weights != 0)
+    tables = np.empty(int(model.label_counts[ends].prod(axis=1).sum()))
+    write_tables(model.terms.unary, model.terms.pairwise, ends.reshape(-1), numbers, weights, tables)
     return tables
 
 

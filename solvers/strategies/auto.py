@@ -15,6 +15,7 @@ from solvers.methods import METHODS
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
 from solvers.strategies.answering import answering, answering_memory
+from solvers.strategies.label_subsets import has_only_label_costs, label_subsets, label_subsets_memory
 from solvers.strategies.portfolio import portfolio, portfolio_memory
 
 
@@ -28,20 +29,32 @@ class Auto(Solver):
     takes_initial = True
     reserves_by_stage = True
 
+    def gets_costs_as_sent(self, model: Model) -> bool:
+        able = _able_methods(model) if model.global_terms else []
+        return bool(able) and all(method.takes_huge_costs for method in able)
+
     def memory(self, model: Model, run: Run) -> int:
+        if has_only_label_costs(model) and not run.include:
+            return label_subsets_memory(model, run, self)
         if not model.kinds <= FACTOR_GRAPHS:
             return _specialist(model, run).memory(model, run)
         return answering_memory(model, run) if run.include else portfolio_memory(model, run)
 
     def steps(self, model: Model, run: Run) -> Steps:
+        if has_only_label_costs(model) and not run.include:
+            return label_subsets(model, run, self, insists=run.stop.has_target)
         if not model.kinds <= FACTOR_GRAPHS:
             return relay(_specialist(model, run), model, run)
         return answering(model, run) if run.include else portfolio(model, run, insists=run.stop.has_target)
 
 
+def _able_methods(model: Model) -> list[Solver]:
+    return [method() for method in METHODS if not method().objection(model)]
+
+
 def _specialist(model: Model, run: Run) -> Solver:
     """For a model that is more than a factor graph: the first method that takes its kinds and gives what is asked."""
-    able = [method() for method in METHODS if not method().objection(model)]
+    able = _able_methods(model)
     for method in able:
         if run.include <= method.provides:
             return method

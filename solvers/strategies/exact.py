@@ -11,7 +11,9 @@ from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Requirement, Solver
 from solvers.model.kinds import FACTOR_GRAPHS
+from solvers.model.label_costs import LABEL_COSTS
 from solvers.model.model import Model
+from solvers.strategies.label_subsets import has_only_label_costs, label_subsets, label_subsets_memory
 from solvers.strategies.portfolio import portfolio, portfolio_memory
 
 TOULBAR2 = Requirement(
@@ -25,13 +27,17 @@ class Exact(Solver):
     name = "exact"
     summary = "Reduces the model and proves the rest by branch and bound (toulbar2)."
     guarantee = "The optimum with a proof, or a proof that there is none, given enough time."
-    takes = FACTOR_GRAPHS
+    takes = FACTOR_GRAPHS | {LABEL_COSTS}
     requires = (TOULBAR2,)
     takes_initial = True
     reserves_by_stage = True
 
     def memory(self, model: Model, run: Run) -> int:
+        if has_only_label_costs(model):
+            return label_subsets_memory(model, run, self)
         return portfolio_memory(model, run)
 
     def steps(self, model: Model, run: Run) -> Steps:
+        if has_only_label_costs(model):
+            return label_subsets(model, run, self, insists=True)
         return portfolio(model, run, insists=True)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from solvers.errors import Unsupported
+from solvers.model.kinds import FACTORS
 from solvers.strategies.registry import SOLVERS
 from tests.support.oracle import Reference, check_claims, grid_edges, random_costs, random_model, solve, table_of
 
 EXACT = {"auto", "dp", "graph_cut", "elimination", "exact"}
-LOCAL_MINIMA = {"icm", "hcf", "local_hcf", "tree_icm"}
+LOCAL_MINIMA = {"icm", "hcf", "local_hcf", "tree_icm", "anneal"}
 POTENTIALS = {
     "potts": lambda rng, labels: {"type": "potts", "weight": 2},
     "repelling potts": lambda rng, labels: {"type": "potts", "weight": -1.5},
@@ -73,6 +74,11 @@ def check(solver, request, model):
     check_claims(result, model)
     if solver in EXACT:
         assert result["status"] in ("optimal", "infeasible")
+    if solver == "anneal" and not any(np.isinf(table).any() for _, table in model.factors):
+        # On so few sites, and with no forbidden combination to wall it in, it ends at or next to the optimum.
+        energies = model.energies()
+        found = np.inf if result["energy"] is None else result["energy"]
+        assert np.count_nonzero(energies < found - 1e-9) <= 3
     if solver in LOCAL_MINIMA and result["labeling"] is not None:
         x = np.ravel(result["labeling"]).tolist()
         assert all(model.stability(x, site) >= -1e-9 for site in range(len(x)))
@@ -95,19 +101,21 @@ def test_every_potential_on_every_graph(solver):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_factors_with_mixed_label_counts_and_evidence(solver):
-    taken = 0
     for seed in range(96):
+        order, forest, most_labels = 2 + seed % 2, seed % 3 == 0, 2 + seed % 5 // 2
         model = random_model(
-            seed,
-            7,
-            order=2 + seed % 2,
-            forest=seed % 3 == 0,
-            forbidden=0.05,
-            whole=seed % 8 < 4,
-            most_labels=2 + seed % 5 // 2,
+            seed, 7, order=order, forest=forest, forbidden=0.05, whole=seed % 8 < 4, most_labels=most_labels
         )
-        taken += check(solver, model.request(), model)
-    assert taken >= 2
+        attracts = order == 2 and most_labels == 2
+        if attracts:
+            model.factors = [(sites, attracting(table)) for sites, table in model.factors]
+        must_take = {"dp": forest, "graph_cut": attracts}.get(solver, order == 2 or FACTORS in SOLVERS[solver].takes)
+        assert check(solver, model.request(), model) or not must_take, seed
+
+
+def attracting(table):
+    """Two labels that agree cost less together than two that differ."""
+    return np.where(np.eye(*table.shape), np.minimum(table, 3), np.maximum(table, 3))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

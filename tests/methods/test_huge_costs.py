@@ -234,3 +234,10 @@ def test_known_hard_cases(case, solver):
     assert result["status"] == "optimal"
     for key, expected in case["expect"].items():
         assert result[key] == expected if key == "status" else np.allclose(result[key], expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_site_without_data_follows_its_neighbours(solver):
+    costs = [[9, 0], [9, 0], [1e30, 1e30], [9, 0], [9, 0]]
+    model = {"unary": {"costs": costs}, "graph": {"type": "chain"}, "pairwise": {"type": "potts"}}
+    assert solve(model, solver)["labeling"] == [1] * 5

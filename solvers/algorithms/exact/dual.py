@@ -1,4 +1,13 @@
-"""A lower bound for any model, and the labels that it rules out."""
+"""A lower bound for any model, and the labels that it rules out.
+
+For any messages, the energy is the sum of the sites' beliefs (costs plus the messages they get) and of what the cliques
+have left (tables less the messages they send). So the minima of all those terms add up to a bound. A label's lift is
+how far above their minima it forces its site and the site's cliques: a labeling with that label costs at least the
+bound plus the lift, and the label can go if that is more than the best labeling known.
+
+Each minimum is a float64 sum of at most (messages at that term + 2) numbers, so its error is at most that many
+roundings of their magnitudes. The bound gives up the sum of those errors, which keeps it a proof.
+"""
 
 import math
 from functools import partial
@@ -8,8 +17,9 @@ import numpy as np
 from solvers.algorithms.exact.factor_graph import factor_graph
 from solvers.engine.extras import EdgeMessages, row_minima
 from solvers.engine.run import Run
+from solvers.engine.work import chunk_size
 from solvers.kernels.dual import Dual, pass_cliques
-from solvers.model.model import CHUNK_WORK, NO_F64, Array, Model, spans, starts_of
+from solvers.model.model import NO_F64, Array, Model, spans, starts_of
 from solvers.model.traits import cost_range, table_entries, typical_cost
 from solvers.runtime.jit import F64, I32
 
@@ -30,7 +40,7 @@ class DualBound:
         longest = int(np.diff(starts.take(graph.starts)).max(initial=0))
         scratch = np.empty(longest), np.empty(longest), np.empty(64, np.int64)
         self._dual = Dual(graph.costs.copy(), starts, np.zeros(starts[-1]), _CEILING * typical_cost(model), *scratch)
-        self._chunk = 1 + CHUNK_WORK * len(graph.origins) // (table_entries(model) + 1)
+        self._chunk = chunk_size(table_entries(model) / max(1, len(graph.origins)))
         self.bound, self._lifts = -math.inf, NO_F64
         if start:
             self._take_over(start)
@@ -83,7 +93,8 @@ class DualBound:
 
     def allowed(self, labeling: Array, energy: float) -> Array:
         """A mask like the unary costs that keeps an optimum: the labels of `labeling`, and any that could beat it."""
-        room = energy - self.bound - cost_range(self._model).whole
+        # With whole costs, a labeling beats this one only by at least 1.
+        room = energy - self.bound - (1 if cost_range(self._model).whole else 0)
         allowed = (self._lifts <= room + 1e-9 * (energy - self.bound)) & (self._lifts < np.inf)
         if energy < math.inf:
             allowed[self._graph.label_starts[:-1] + labeling] = True

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run
+from solvers.engine.work import chunk_size
 from solvers.kernels.factor_graph import FactorGraph, number_components, restrict_tables
-from solvers.kernels.terms import TABLE
+from solvers.kernels.tables import list_layouts
 from solvers.model.build.assemble import assemble
 from solvers.model.build.cliques import Cliques
 from solvers.model.build.unary import with_counts
-from solvers.model.model import CHUNK_WORK, NO_I64, Array, Model, fact, places_in_rows, starts_of
+from solvers.model.model import NO_I64, Array, Model, fact, places_in_rows, starts_of
 from solvers.model.traits import grouped
 from solvers.runtime.jit import I32, I64
 
@@ -26,19 +27,11 @@ def factor_graph_memory(model: Model) -> int:
 @fact
 def factor_graph(model: Model) -> FactorGraph:
     """Its cliques are the edges of `model.edge_list()` whose weight is not 0, then the factors."""
-    every, pairwise, factors, labels = model.edge_list(), model.terms.pairwise, model.terms.factors, model.labels
+    every, pairwise, factors = model.edge_list(), model.terms.pairwise, model.terms.factors
     present = every.weights != 0
     ends = every.ends[present]
-    origins = np.full(len(ends), 0 if pairwise.kind == TABLE else labels - 1, np.int64)
-    strides = np.tile((labels, 1) if pairwise.kind == TABLE else (1, -1), (len(ends), 1))
-    if len(pairwise.table_starts):
-        own = pairwise.table_starts[every.numbers[present]]
-        has_own = own >= 0
-        origins[has_own], strides[has_own, 0], strides[has_own, 1] = (
-            own[has_own],
-            model.label_counts[ends[has_own, 1]],
-            1,
-        )
+    origins, strides = np.empty(len(ends), np.int64), np.empty(2 * len(ends), np.int64)
+    list_layouts(model.terms.unary, pairwise, ends.reshape(-1), every.numbers[present], origins, strides)
     orders = np.concatenate([np.full(len(ends), 2), np.diff(factors.starts)])
     sites = np.concatenate([ends.reshape(-1), factors.sites])
     member_starts, positions = grouped(sites, model.sites)
@@ -47,7 +40,7 @@ def factor_graph(model: Model) -> FactorGraph:
         model.costs.astype(np.float64),
         starts_of(orders),
         sites,
-        np.concatenate([strides.reshape(-1), factors.strides]),
+        np.concatenate([strides, factors.strides]),
         np.concatenate([origins, len(pairwise.tables) + factors.table_starts[:-1]]),
         np.concatenate([every.weights[present], np.ones(model.factor_count)]),
         np.concatenate([pairwise.tables, factors.tables]),
@@ -76,9 +69,10 @@ def written_out(graph: FactorGraph, allowed: Array, run: Run) -> tuple[Cliques, 
     counts = np.diff(kept_starts)
     kept = (entries - np.repeat(graph.label_starts[:-1], counts)).astype(np.int32)
     table_starts = starts_of(table_sizes(graph, counts))
+    # The tables, and the copies that building a model of them makes.
     run.reserve(48 * int(table_starts[-1]), "the reduced model")
     tables, cliques = np.empty(table_starts[-1]), len(graph.origins)
-    size = 1 + CHUNK_WORK * cliques // (4 * len(tables) + 1)
+    size = chunk_size(4 * len(tables) / max(1, cliques))
     run.in_parallel(partial(restrict_tables, graph, kept_starts, kept, table_starts, tables), cliques, size)
     return Cliques(graph.starts, graph.sites, table_starts, tables), kept_starts, kept
 

@@ -16,26 +16,33 @@ from solvers.algorithms.exact.factor_graph import (
     factor_graph_memory,
     restricted,
 )
-from solvers.algorithms.exact.search import Search
+from solvers.algorithms.exact.search import ENTRY_WORK, Search
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.patience import Patience
 from solvers.engine.certificate import closing_gap
 from solvers.engine.extras import EdgeMessages
 from solvers.engine.progress import Progress, Steps
+from solvers.engine.work import MILLISECOND, SECOND
 from solvers.errors import Refusal
 from solvers.model.model import Array, spans
 from solvers.model.traits import cost_range, table_entries
 
-# In table entries: what the bound may cost unless it is closing the gap, and what goes into one trace row.
-_BOUND_WORK, _BOUND_ROW_WORK = 4e7, 1e5
-# Components whose tables stay within this many bits are eliminated at once.
+# The bound may take this much unless it is closing the gap. More rules out more labels, but delays the search.
+_BOUND_WORK = 120 * MILLISECOND
+# Passes of the bound go into one trace row until they reach this, as each row also reads off a labeling.
+_BOUND_ROW_WORK, _MOST_PASSES = 0.3 * MILLISECOND, 10
+# A site costs a pass of the bound as much as this many table entries.
+_ENTRIES_PER_SITE = 50
+# Components whose tables stay within this many bits are eliminated at once. More would delay the first search.
 _EASY_BITS = 14
+# Past these, elimination takes minutes and toulbar2 is the better hope.
 _WIDEST_BITS = 28
 _MOST_ELIMINATION_BYTES = 2 << 30
-# In `Search.work`: the search before toulbar2 starts, and the least that is tried in vain before giving up.
-_WARM_UP, _PATIENCE = 3e7, 1.5e9
-_WORTHWHILE_GAIN = 1e-4
-# toulbar2 starts again from a better labeling only once the work has grown by this factor.
+# The search before toulbar2 starts. More gives it a better labeling to beat, but is lost on models that it finds easy.
+_WARM_UP = 30 * MILLISECOND
+# The least search that is tried in vain before giving up, and the share of the excess that counts as a gain.
+_PATIENCE, _WORTHWHILE_GAIN = 1.5 * SECOND, 1e-4
+# toulbar2 starts again from a better labeling only once the work has grown by this factor, as it loses its tree.
 _RESTART = 8
 
 
@@ -76,14 +83,14 @@ class Proof:
         yield from self._side_by_side(core, plan, search)
 
     def _tighten(self, dual: DualBound) -> Steps:
-        entries, patience = table_entries(self._model) + 50 * self._model.sites, Patience(self._model, 0)
-        passes = int(min(10, 2 + _BOUND_ROW_WORK / entries))
+        pass_work = ENTRY_WORK * (table_entries(self._model) + _ENTRIES_PER_SITE * self._model.sites)
+        passes, patience = int(min(_MOST_PASSES, 2 + _BOUND_ROW_WORK / pass_work)), Patience(self._model, 0)
         for row in itertools.count(1):
             dual.tighten(passes)
             changed = 0 if dual.bound == math.inf else self._best.take_patches(dual.labeling()) + self._best.sweep()
             yield self._progress("dual", changed, dual.bound)
             patience.note(min(self._best.energy, cost_range(self._model).ceiling), dual.bound)
-            if patience.stalled or (row * (passes + 1) * entries > _BOUND_WORK and not patience.closing):
+            if patience.stalled or (row * (passes + 1) * pass_work > _BOUND_WORK and not patience.closing):
                 return
 
     def _reduced(self, allowed: Array) -> Restriction:
@@ -118,7 +125,7 @@ class Proof:
         return 0
 
     def _side_by_side(self, core: Restriction, plan: EliminationPlan, search: Search) -> Steps:
-        """Search here and toulbar2 in its process, with elimination once the search has cost as much as it would."""
+        """Search here and toulbar2 in its process, with elimination once the search has cost a third of what it would."""
         may_eliminate = plan.complete and plan.memory <= _MOST_ELIMINATION_BYTES
         floor, last_gain, last_energy = cost_range(self._model).floor, search.work, self._best.energy
         with closing(self._rounds(core, search)) as rounds:
@@ -144,6 +151,7 @@ class Proof:
             tolerance = closing_gap(self._model, energy) / 100 if energy < math.inf else 0.0
             with self._run.memory.scope(), closing(toulbar2.Toulbar2(found, tolerance)) as prover:
                 while True:
+                    # In this order, so that what toulbar2 reports last is not missed.
                     running, bound, news = prover.running, prover.bound, prover.news()
                     if bound < math.inf:
                         bound += core.constant - 2.0**-50 * (abs(bound) + abs(core.constant))
@@ -151,7 +159,8 @@ class Proof:
                         # While it finds labelings itself, it is left to run.
                         method, changed, restart = "toulbar2", found.take_patches(news), math.inf
                     else:
-                        method, changed = "search", search.next_round() if running else 0
+                        method = "search"
+                        changed = search.next_round() if running else 0
                     yield self._progress(method, self._adopt(core, found, changed), bound)
                     if not running or (found.energy < given and search.work > restart):
                         break

@@ -19,9 +19,11 @@ from solvers.model.model import Array, spans
 from solvers.model.traits import cost_range, grouped
 from solvers.runtime.jit import I32, I64
 
+# More bits would prove finer gaps, but toulbar2 adds up costs in 64 bits and needs room for sums over many terms.
 _RESOLUTION = 2**44
 # No allowed labeling of a component costs this much.
 _FORBIDDEN = 3 * _RESOLUTION // 2
+# About a millisecond of writing between two looks at the clock.
 _TERMS_PER_WRITE = 1000
 
 
@@ -83,7 +85,8 @@ class RoundedModel:
                 scopes = np.searchsorted(part.sites, self._scopes[spans(self._scope_starts[terms], orders)])
                 tables = np.minimum(self._costs[spans(self._starts[terms], sizes)], part.top)
                 pairs = zip(_rows(scopes, orders), _rows(tables, sizes), strict=True)
-                file.write(", " * bool(first) + json.dumps([{"scope": a, "costs": b} for a, b in pairs])[1:-1])
+                functions = json.dumps([{"scope": scope, "costs": costs} for scope, costs in pairs])
+                file.write((", " if first else "") + functions.removeprefix("[").removesuffix("]"))
             file.write("]}")
 
     def real_bound(self, bounds: list[int]) -> float:
