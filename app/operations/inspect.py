@@ -11,6 +11,7 @@ from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.errors import TooLarge, Unsupported
 from solvers.model.continuous import ContinuousModel
+from solvers.model.members import largest_member
 from solvers.model.model import Model
 from solvers.model.traits import cost_range
 from solvers.strategies.registry import SOLVERS
@@ -39,7 +40,7 @@ def inspect_model(model: Model, call: Call) -> Inspection:
 def _fit(solver: Solver, model: Model, run: Run) -> SolverFit:
     reason, memory = solver.objection(model), None
     try:
-        memory = None if reason else solver.memory(model, run)
+        memory = None if reason else solver.memory(largest_member(model), run)
     except (TooLarge, Unsupported) as refusal:
         reason = refusal.detail
     except Stopped:

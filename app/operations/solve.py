@@ -11,11 +11,11 @@ from app.schemas.request import SolveOptions, SolveRequest
 from app.translation.models import NamedModel, Translator
 from app.translation.questions import read_questions
 from app.translation.results import result_of
-from solvers.engine.driver import solve
 from solvers.engine.run import Run, Stop
 from solvers.engine.solver import Solver
 from solvers.engine.trace import Row
 from solvers.strategies.advice import check_fit
+from solvers.strategies.members import solve_members
 from solvers.strategies.registry import SOLVERS
 
 DEFAULT_SECONDS = 10.0
@@ -33,7 +33,7 @@ class Task(NamedTuple):
 
     def result(self, watch: Callable[[Row], None] | None = None) -> dict[str, Any]:
         check_fit(self.named.model, self.solver, self.run)
-        solution = solve(self.named.model, self.solver, self.run, watch)
+        solution = solve_members(self.named.model, self.solver, self.run, watch)
         result = result_of(solution, self.named, self.arrays, self.run.include)
         if solution.status == "infeasible" and (reason := infeasible_site(self.named)):
             result["reason"] = reason

@@ -98,11 +98,9 @@ def _best_step(graph: Graph, pairwise: Pairwise, data: Observations, values: F64
     while True:
         right = min(events[0], high) if count else high
         if left <= right:
-            if a > 0:
-                aim = -b / (2 * a)
-            else:
-                # A straight piece is lowest at one of its ends.
-                aim = -b * np.inf if b else 0.0
+            # A straight piece is lowest at one of its ends.
+            downhill = -b * np.inf if b else 0.0
+            aim = -b / (2 * a) if a > 0 else downhill
             step = min(max(aim, left), right)
             change = (a * step + b) * step + c
             if change < gain:

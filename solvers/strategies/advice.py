@@ -6,6 +6,7 @@ import time
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.errors import Invalid, Refusal, Unsupported
+from solvers.model.members import largest_member
 from solvers.model.model import Model
 from solvers.strategies.registry import SOLVERS
 
@@ -39,6 +40,6 @@ def _would_work(model: Model, solver: Solver, run: Run) -> bool:
         return False
     brief = dataclasses.replace(run, deadline=time.perf_counter() + _PLANNING_SECONDS)
     try:
-        return solver.memory(model, brief) <= run.memory.available
+        return solver.memory(largest_member(model), brief) <= run.memory.available
     except (Refusal, Stopped):
         return False

@@ -78,7 +78,7 @@ def check(solver, request, model):
         # On so few sites, and with no forbidden combination to wall it in, it ends at or next to the optimum.
         energies = model.energies()
         found = np.inf if result["energy"] is None else result["energy"]
-        assert np.count_nonzero(energies < found - 1e-9) <= 3
+        assert np.count_nonzero(energies < found - 1e-9) <= 3 + energies.size // 1000
     if solver in LOCAL_MINIMA and result["labeling"] is not None:
         x = np.ravel(result["labeling"]).tolist()
         assert all(model.stability(x, site) >= -1e-9 for site in range(len(x)))

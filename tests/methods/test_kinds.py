@@ -13,6 +13,7 @@ from solvers.model.kinds import GlobalTerm, Kind
 from solvers.strategies.advice import check_fit
 from solvers.strategies.registry import SOLVERS
 from tests.support.oracle import random_model, solve, task_for
+from tests.support.servers import eventually
 from tests.support.workloads import grid
 
 
@@ -61,7 +62,8 @@ def test_a_solver_gives_back_its_memory_and_leaves_no_cycle_on_the_model(solver)
             driver.solve(model, task.solver, task.run)
             assert task.run.memory.reserved == held
             del task, model
-            assert costs() is None
+            # A thread of the pool may hold its last task for a moment.
+            eventually(lambda costs=costs: costs() is None, 2)
         finally:
             gc.enable()
 

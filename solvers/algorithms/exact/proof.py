@@ -125,7 +125,7 @@ class Proof:
         return 0
 
     def _side_by_side(self, core: Restriction, plan: EliminationPlan, search: Search) -> Steps:
-        """Search here and toulbar2 in its process, with elimination once the search has cost a third of what it would."""
+        """Search here and toulbar2 in its process, and elimination once the search has cost about as much."""
         may_eliminate = plan.complete and plan.memory <= _MOST_ELIMINATION_BYTES
         floor, last_gain, last_energy = cost_range(self._model).floor, search.work, self._best.energy
         with closing(self._rounds(core, search)) as rounds:
