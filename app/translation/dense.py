@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.schemas.dense import KernelSpec
-from app.schemas.model import Chain, Edges, Grid
+from app.schemas.model import Chain, GraphSpec, Grid
 from app.translation.arrays import read_array
 from solvers.errors import Invalid, Reserve
 from solvers.model.build.costs import LARGEST_WEIGHT, BadEntry, finite
@@ -18,7 +18,7 @@ _SYMMETRY_TOLERANCE = 1e-5
 
 
 def read_dense(
-    specs: list[KernelSpec], graph: Chain | Edges | Grid | None, model: Model, parts: dict[str, U8], reserve: Reserve
+    specs: list[KernelSpec], graph: GraphSpec | None, model: Model, parts: dict[str, U8], reserve: Reserve
 ) -> DenseTerm:
     """The term for a model that is otherwise finished."""
     if model.label_kind != DISCRETE:
@@ -27,9 +27,9 @@ def read_dense(
     for index, spec in enumerate(specs):
         pointer = f"/model/dense/{index}"
         table = _compatibility(spec, model.labels, parts, reserve, pointer)
-        largest_entry = 1.0 if table is None else float(np.abs(table).max())
+        largest_entry = 1.0 if table is None else max(1.0, float(np.abs(table).max()))
         if abs(spec.weight) * largest_entry > LARGEST_DENSE_COST:
-            detail = f"The weight times the largest compatibility must lie within ±{LARGEST_DENSE_COST:g}."
+            detail = f"The weight, and the weight times each compatibility, must lie within ±{LARGEST_DENSE_COST:g}."
             raise Invalid(detail, f"{pointer}/weight")
         kernels.append(DenseKernel(spec.weight, table, _space(spec, graph, model, parts, reserve, pointer)))
     return DenseTerm(tuple(kernels), reserve)
@@ -39,7 +39,7 @@ def _compatibility(spec: KernelSpec, labels: int, parts: dict[str, U8], reserve:
     if spec.compatibility is None:
         return None
     pointer = f"{pointer}/compatibility"
-    table = read_array(spec.compatibility, parts, pointer)
+    table = read_array(spec.compatibility, parts, pointer, reserve)
     if table.shape != (labels, labels):
         raise Invalid(f"The table must be {labels} × {labels}, but is {shape_text(table.shape)}.", pointer)
     reserve(40 * table.size, "the compatibility table")
@@ -53,7 +53,7 @@ def _compatibility(spec: KernelSpec, labels: int, parts: dict[str, U8], reserve:
 
 def _space(
     spec: KernelSpec,
-    graph: Chain | Edges | Grid | None,
+    graph: GraphSpec | None,
     model: Model,
     parts: dict[str, U8],
     reserve: Reserve,
@@ -66,7 +66,7 @@ def _space(
     key = "image" if spec.features is None else "features"
     channels = np.empty((model.sites, 0), np.uint8)
     if (given := getattr(spec, key)) is not None:
-        values = read_array(given, parts, f"{pointer}/{key}")
+        values = read_array(given, parts, f"{pointer}/{key}", reserve)
         reserve(2 * values.nbytes, "the features of a dense kernel")
         channels = _channels(values, model, f"{pointer}/{key}")
     sigmas = _one_each(spec.sigma_image or 1.0, channels.shape[1], "channels", f"{pointer}/sigma_image")
@@ -81,9 +81,7 @@ def _check_keys(spec: KernelSpec, pointer: str) -> None:
         raise Invalid("`image` and `sigma_image` go together: the sigma says which values count as alike.", pointer)
 
 
-def _steps(
-    sigma: float | list[float], graph: Chain | Edges | Grid | None, model: Model, pointer: str
-) -> tuple[float, ...]:
+def _steps(sigma: float | list[float], graph: GraphSpec | None, model: Model, pointer: str) -> tuple[float, ...]:
     if not isinstance(graph, Grid | Chain):
         detail = 'Sites have positions only on a grid or a chain. Add "graph": {"type": "grid"}, or give `features`.'
         raise Invalid(detail, pointer)

@@ -80,6 +80,21 @@ def plus_times(_: Any, base: Any, factor: Any, octet: Any) -> Any:
     return _octet(_octet, types.float32, _octet), generate
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Starts loading an entry into the cache. The position may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading, into_all_levels, of_data = _INDEX(0), _INDEX(3), _INDEX(1)
+        builder.call(function, [address, for_reading, into_all_levels, of_data])
+
+    return types.none(array, types.intp), generate
+
+
 # Both turns transpose 128 numbers in 8 vectors. Interleaving the first 64 with the last 64 rotates the 7 bits of each
 # number's position by one, so three such rounds move the label's 3 bits past the site's 4.
 _ROUNDS = 3

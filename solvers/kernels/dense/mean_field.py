@@ -14,13 +14,17 @@ from solvers.kernels.terms import (
     edge_layout,
     has_own_table,
     link,
+    lowest,
     read_costs,
     slots,
     unary_row,
 )
 from solvers.runtime.jit import F32, F64, I32, kernel
 from solvers.runtime.lanes import LANES, as_lanes, higher, if_less, like, lower, span, total
-from solvers.runtime.octets import OCTET, octets_to_lanes
+from solvers.runtime.octets import OCTET, octets_to_lanes, prefetch
+
+# Sites ahead that the update asks the memory for. With many planes, the processor does not foresee that by itself.
+_AHEAD = 3 * LANES
 
 
 class UpdateSums(NamedTuple):
@@ -62,17 +66,19 @@ def update_beliefs(
         for label in range(0, labels, OCTET):
             octets_to_lanes(by_site, label, labels, span(by_label, label * LANES, OCTET * LANES))
 
-        lowest = best = like(zero, np.inf)
+        floor = best = like(zero, np.inf)
         chosen = chosen_cost = chosen_field = whole_field = zero
         for label in range(labels):
             cost, message = rows[label], as_lanes(span(field, label * stride + first, LANES))[0]
+            prefetch(field, label * stride + first + _AHEAD)
+            prefetch(previous, label * stride + first + _AHEAD)
             energy = cost + message
             rows[label] = energy
             chosen = if_less(energy, best, label, chosen)
             chosen_cost = if_less(energy, best, cost, chosen_cost)
             chosen_field = if_less(energy, best, message, chosen_field)
             whole_field += message
-            best, lowest = lower(best, energy), lower(lowest, cost)
+            best, floor = lower(best, energy), lower(floor, cost)
         mass = zero
         for label in range(labels):
             rows[label] = decay_to_zero(rows[label] - best)
@@ -88,7 +94,7 @@ def update_beliefs(
         own_labels = span(labeling, first, sites)
         for lane in range(sites):
             own_labels[lane] = np.int32(by_label[lane])
-        largest = higher(largest, higher(lowest, zero - lowest))
+        largest = higher(largest, higher(floor, zero - floor))
         cost_sum += total(chosen_cost)
         field_sum += total(chosen_field)
         whole_sum += total(whole_field)
@@ -107,6 +113,11 @@ def expected_costs(terms: Terms, beliefs: F32, out: F32, scratch: F64, start: in
     stride, allowed = len(beliefs) // unary.labels, True
     for site in range(start, stop):
         costs = unary_row(unary, site, scratch)
+        # A huge cost that all labels share would swallow what the edges add.
+        floor = lowest(costs)
+        allowed = allowed and floor < np.inf
+        for label in range(len(costs)):
+            costs[label] = costs[label] - floor if floor < np.inf else 0.0
         for slot in range(slots(graph, site) if stride else 0):
             other, edge, weight, first = link(graph, site, slot)
             if other < 0:
@@ -120,16 +131,9 @@ def expected_costs(terms: Terms, beliefs: F32, out: F32, scratch: F64, start: in
             for label in range(unary.labels):
                 # Q is 0 at the labels that the neighbour lacks, and such rows are not read.
                 add_row(pairwise.tables, table + others * label, own, weight * beliefs[label * stride + other], costs)
-        lowest = np.inf
-        for label in range(len(costs)):
-            lowest = min(lowest, costs[label])
-        allowed = allowed and lowest < np.inf
-        row = span(out, site * unary.labels, unary.labels)
+        floor, row = lowest(costs), span(out, site * unary.labels, unary.labels)
         for label in range(unary.labels):
-            if label >= len(costs):
-                row[label] = np.inf
-            else:
-                row[label] = costs[label] - lowest if lowest < np.inf else 0.0
+            row[label] = costs[label] - floor if label < len(costs) else np.inf
     return allowed
 
 
@@ -157,6 +161,16 @@ def add_mixed(table: F32, source: F32, stride: int, target: F32, start: int, sto
             for column in range(columns):
                 mixed += as_lanes(span(source, column * stride + first, LANES))[0] * entries[column]
             totals[0] = mixed
+
+
+@kernel
+def mark_labels(labeling: I32, chosen: I32, planes: F32, start: int, stop: int) -> None:
+    """For a range of sites, sets each chosen label's plane to 1 where a site has that label, and to 0 elsewhere."""
+    stride, labels = len(planes) // len(chosen), span(labeling, start, stop - start)
+    for row, label in enumerate(chosen):
+        plane = span(planes, row * stride + start, len(labels))
+        for site in range(len(labels)):
+            plane[site] = labels[site] == label
 
 
 @kernel

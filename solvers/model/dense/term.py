@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from solvers.errors import Reserve, unlimited
-from solvers.kernels.dense.mean_field import sum_by_label
+from solvers.kernels.dense.mean_field import mark_labels, sum_by_label
 from solvers.model.dense.blur import BlurFilter, tap_counts
 from solvers.model.dense.features import FeatureSpace
 from solvers.model.dense.filters import GaussianFilter, Pace, Unhurried, plane_length, zero_planes
@@ -118,17 +118,21 @@ class DenseTerm(GlobalTerm):
             spare: Zeroed planes, which are used if they are enough, and are left zeroed.
         """
         sites = len(labeling)
-        present = np.flatnonzero(np.bincount(labeling)).astype(np.int32)
+        # Kernels with one table are filtered together. All Potts kernels have the same.
+        potts = [kernel for kernel in self.active if kernel.compatibility is None]
+        groups = [potts] * bool(potts) + [[kernel] for kernel in self.active if kernel.compatibility is not None]
+        present = np.arange(labels) if labels <= OCTET else np.flatnonzero(np.bincount(labeling))
         rows = min(OCTET, len(present))
         planes = spare[: 2 * rows] if spare is not None and len(spare) >= 2 * rows else zero_planes(2 * rows, sites)
         sums = []
         for start in range(0, len(present), rows):
-            chosen = present[start : start + rows]
+            chosen = present[start : start + rows].astype(np.int32)
             indicators, filtered = planes[: len(chosen)], planes[rows : rows + len(chosen)]
-            np.equal(labeling, chosen[:, None], out=indicators[:, :sites], casting="unsafe")
-            for kernel in self.active:
-                kernel.built(pace).add(indicators, 1.0, filtered, pace)
-                table = kernel.weight * kernel.columns(labels, chosen).ravel()
+            pace.in_parallel(partial(mark_labels, labeling, chosen, indicators.ravel()), sites, _TASK_SITES)
+            for group in groups:
+                for kernel in group:
+                    kernel.built(pace).add(indicators, kernel.weight, filtered, pace)
+                table = group[0].columns(labels, chosen).ravel()
                 add_up = partial(sum_by_label, table, filtered.ravel(), planes.shape[1], labeling)
                 sums += pace.in_parallel(add_up, sites, _TASK_SITES)
                 filtered.fill(0)
