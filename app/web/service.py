@@ -14,7 +14,7 @@ from app.operations.memory import MemoryPool
 from app.settings import Settings
 from app.web.threads import RequestThreads
 from solvers.runtime import cache
-from solvers.runtime.compiler import compile_kernels
+from solvers.runtime.compiler import compile_kernels, load_on_demand
 
 if TYPE_CHECKING:
     from app.jobs.ledger import Ledger
@@ -51,6 +51,7 @@ class Service:
         self._worker_stopped: asyncio.Future[None] | None = None
 
     def start(self) -> None:
+        load_on_demand()
         # By default, a batch or a large JSON body sets off one full collection after another.
         gc.set_threshold(50_000, 20, 100)
         metrics.READY.set_function(lambda: self.ready)

@@ -27,6 +27,7 @@ from app.web.problems import refusal_response
 from app.web.service import Service
 from app.web.threads import RequestThreads
 from solvers.errors import Refusal
+from solvers.runtime.compiler import KernelNotReady
 
 # A request within these is tried on the event loop first: handing it to a thread would take longer than solving it.
 # Larger ones would spare more requests that hand-over, but hold up all others for longer.
@@ -35,6 +36,8 @@ _INLINE_MEMORY = 256 << 10
 _INLINE_SECONDS = 0.001
 # Larger pieces of a response cost fewer system calls, but each is copied and buffered outside the memory limit.
 _RESPONSE_PIECE = 1 << 20
+# How often a request looks for the kernel that it waits for. Each look reads the cache, on the event loop.
+_KERNEL_POLL_SECONDS = 0.05
 
 # Keeps FastAPI from reading the parameter as part of the request. `DocumentRoute` supplies it.
 CurrentCall = Annotated[Call, Depends(lambda: None)]
@@ -44,8 +47,11 @@ def json_response(document: Any, status: int = 200) -> Response:
     return Response(dumps(document), status, media_type="application/json")
 
 
-class _NeedsThread(Exception):
-    """An inline attempt proved too large or too slow. Solving has no side effects, so it simply starts again."""
+class _NeedsThread(BaseException):
+    """An inline attempt proved too large or too slow. Solving has no side effects, so it simply starts again.
+
+    It is no `Exception`, so that code which turns faults into answers lets it through.
+    """
 
 
 class _InlineAccount(MemoryAccount):
@@ -70,6 +76,9 @@ class _ServedBy(Response):
 
 class DocumentRoute(APIRoute):
     """Its endpoint's parameter `body` is annotated with the request's schema."""
+
+    # A route with side effects sets this to False. It then runs once only: on a thread, with every kernel loaded.
+    may_start_again = True
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         super().__init__(path, endpoint, **options)
@@ -101,22 +110,38 @@ class DocumentRoute(APIRoute):
         service: Service = scope["state"]["service"]
         try:
             payload = await read_payload(scope["state"]["headers"], receive, service.settings, memory)
+            call = Call(payload, service.settings, memory)
             if not service.ready:
+                if self.may_start_again:
+                    return await self._respond_while_compiling(call, service, receive)
                 await service.until_ready()
-            return await self.respond(Call(payload, service.settings, memory), scope, receive)
+            return await self.respond(call, scope, receive)
         except Refusal as refusal:
             return _refused(refusal)
 
     async def respond(self, call: Call, scope: Scope, receive: Receive) -> Response:
-        if call.payload.size <= _INLINE_BODY:
+        if self.may_start_again and call.payload.size <= _INLINE_BODY:
+            account = _InlineAccount(call.memory.limit)
             try:
-                # The endpoint may drop the parts, which a second attempt needs.
-                payload = Payload(call.payload.json, dict(call.payload.parts))
-                account = _InlineAccount(call.memory.limit)
-                return self.work(Call(payload, call.settings, account, _inline_clock()))
+                return self.work(Call(_with_own_parts(call.payload), call.settings, account, _inline_clock()))
             except _NeedsThread:
                 pass
         return await in_thread(self.work, call, scope["state"]["service"].solves, receive)
+
+    async def _respond_while_compiling(self, call: Call, service: Service, receive: Receive) -> Response:
+        """Waits only for the kernels that this request needs: it starts again after each one that it finds missing."""
+        for_the_body = call.memory.reserved
+        while True:
+            attempt = Call(_with_own_parts(call.payload), call.settings, call.memory)
+            try:
+                return await in_thread(self.work, attempt, service.solves, receive)
+            except KernelNotReady as missing:
+                traceback.clear_frames(missing.__traceback__)
+                call.memory.release_to(for_the_body)
+                while not missing.is_over:
+                    if service.stopping:
+                        raise Busy("The service is stopping.") from None
+                    await asyncio.sleep(_KERNEL_POLL_SECONDS)
 
     def work(self, call: Call, *more: Any) -> Response:
         """Parses and checks the body, and calls the endpoint with it, the call and `more`."""
@@ -132,6 +157,11 @@ class DocumentRoute(APIRoute):
     def _validated_body(self, call: Call) -> Any:
         document = parse_document(call.payload, call.memory.reserve, call.settings.max_json_depth)
         return validated(self._schema, document)
+
+
+def _with_own_parts(payload: Payload) -> Payload:
+    """The endpoint may drop the parts, which another attempt needs."""
+    return Payload(payload.json, dict(payload.parts))
 
 
 def _refused(refusal: Refusal) -> Response:

@@ -73,8 +73,10 @@ JobId = Annotated[str, Path(description="As the submission returned it.")]
 
 
 class _SubmissionRoute(DocumentRoute):
+    may_start_again = False
+
     async def respond(self, call: Call, scope: Scope, receive: Receive) -> Response:
-        """Never inline: a submission waits for the disk, and cannot be started again."""
+        """On threads of its own, as it waits for the storage and the database."""
         caller = await _caller(Request(scope))
         return await in_thread(lambda call: self.work(call, caller), call, caller.service.submissions, receive)
 

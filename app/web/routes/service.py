@@ -27,7 +27,7 @@ async def healthz() -> Health:
 
 @probes.get("/readyz", responses=documented(Busy))
 async def readyz(request: Request) -> Health:
-    """Every kernel is compiled. Until then, requests to solve wait."""
+    """Every kernel is compiled. Until then, a request waits for those that it needs."""
     if not request.state.service.ready:
         raise Busy("The kernels are still being compiled.")
     return Health(status="ready")

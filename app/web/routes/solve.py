@@ -5,11 +5,11 @@ from fastapi import APIRouter, Response
 from app.errors import Busy, Malformed
 from app.operations.batch import solve_batch
 from app.operations.call import limit_time
+from app.operations.energy import energy_result
 from app.operations.inspect import inspect_model
 from app.operations.solve import DEFAULT_SECONDS, prepare
 from app.schemas.request import BatchRequest, EnergyRequest, InspectRequest, SolveRequest
 from app.schemas.result import BatchResult, EnergyResult, Inspection, Result
-from app.translation.arrays import number
 from app.translation.models import Translator
 from app.web.problems import documented
 from app.web.routes.document import CurrentCall, DocumentRoute, json_response
@@ -43,9 +43,7 @@ def batch(body: BatchRequest, call: CurrentCall) -> Response:
 @router.post("/energy", response_model=EnergyResult)
 def energy(body: EnergyRequest, call: CurrentCall) -> Response:
     """The energy of a given labeling."""
-    translator = Translator(call.payload.parts, call.settings, call.memory.reserve)
-    named = translator.model(body.model)
-    return json_response({"energy": number(named.model.energy(translator.labeling(named, body.labeling, "/labeling")))})
+    return json_response(energy_result(body, call))
 
 
 @router.post("/inspect", response_model=Inspection)
