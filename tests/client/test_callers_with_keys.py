@@ -1,7 +1,10 @@
 """The client and the command line against a service that needs a key."""
 
+import os
+import socket
+
 import pytest
-from labelfield_client import Client, Unauthorized
+from labelfield_client import Client, Unauthorized, Unreachable
 
 from app.cli.main import main
 from tests.support.servers import running_server
@@ -32,3 +35,21 @@ def test_the_command_line_takes_it_from_the_environment(url, monkeypatch, tmp_pa
     assert "LABELFIELD_API_KEY" in capsys.readouterr().err
     monkeypatch.setenv("LABELFIELD_API_KEY", KEY)
     assert main(words) == 0
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "http_proxy", "ALL_PROXY"])
+def test_neither_sends_a_call_for_this_machine_to_a_proxy(url, monkeypatch, tmp_path, variable):
+    (tmp_path / "model.uai").write_text("MARKOV 1 2 0")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("LABELFIELD_API_KEY", KEY)
+    with socket.socket() as dead_proxy:
+        dead_proxy.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{dead_proxy.getsockname()[1]}"
+        monkeypatch.setenv(variable, proxy)
+        for host in "127.0.0.1", "localhost":
+            assert Client(url.replace("127.0.0.1", host), retries=0).solvers()
+        assert main(["solve", str(tmp_path / "model.uai"), "--url", url]) == 0
+        # A proxy that the program itself names is used.
+        with pytest.raises(Unreachable):
+            Client(url, retries=0, proxy=proxy).solvers()

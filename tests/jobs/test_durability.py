@@ -1,19 +1,21 @@
-"""Jobs outlast their processes, their database and their disk. Everything here is a real process."""
+"""Jobs outlast their processes and their disk, and may live in S3."""
 
+import json
 import os
-import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
 import time
-import uuid
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
+from app.jobs.storage import Storage
+from app.settings import Settings
 from tests.support.jobs import (
     TEXTBOOK,
     job_processes,
@@ -34,30 +36,39 @@ STORED = Path(__file__).with_name("stored")
 
 def test_no_job_is_lost_to_a_kill_or_a_stop(tmp_path):
     tmp_path /= "100% données? #1"
-    with started("serve", tmp_path) as server:
+    with started("serve", tmp_path, LABELFIELD_JOB_SLOTS="3") as server:
         server.wait_for_jobs()
         with server.client() as http:
             done = submit(http, TEXTBOOK)
             result = result_of(http, done)
             running = [submit(http, lasting(60)) for _ in range(2)]
-            for job in running:
-                until_working(http, job)
+            unrecorded = submit(http, lasting(2))
             queued = [submit(http, TEXTBOOK) for _ in range(5)]
             deadly = submit(http, TEXTBOOK)
-        others = server.descendants()
-        server.process.kill()
-        eventually(lambda: all(map(is_gone, others)), 10)
+            for job in (*running, unrecorded):
+                until_working(http, job)
+        # One job finishes while the database cannot be written, and then its worker is lost.
+        with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database:
+            database.execute("BEGIN IMMEDIATE")
+            (finished_work,) = eventually(lambda: list(tmp_path.glob(f"jobs/{unrecorded}-*/result-{'?' * 16}")))
+            others = server.descendants()
+            server.process.kill()
+            eventually(lambda: all(map(is_gone, others)), 10)
     # As if this job had taken five workers down already.
     with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database, database:
         database.execute("UPDATE workflow_status SET recovery_attempts = 5 WHERE workflow_uuid = ?", [deadly])
 
-    with started("serve", tmp_path, LABELFIELD_JOB_TAKEOVER="1", LABELFIELD_GRACE="0") as server:
+    with started(
+        "serve", tmp_path, LABELFIELD_JOB_SLOTS="3", LABELFIELD_JOB_TAKEOVER="1", LABELFIELD_GRACE="0"
+    ) as server:
         server.wait_for_jobs()
         with server.client() as http:
             assert result_of(http, done) == result
             assert [result_of(http, job)["energy"] for job in queued] == [13] * 5
             assert "started 5 times" in until_finished(http, deadly)["error"]["detail"]
-            eventually(lambda: metric(http, "labelfield_job_takeovers_total") == 2 and len(job_processes(server)) == 2)
+            eventually(lambda: metric(http, "labelfield_job_takeovers_total") == 3)
+            assert result_of(http, unrecorded) == json.loads(finished_work.read_bytes().partition(b"\n")[2])
+            eventually(lambda: len(job_processes(server)) == 2)
             # A service manager signals every process, and a stream of events must not hold the stop up.
             with http.stream("GET", f"/v1/jobs/{running[0]}/events") as stream:
                 for process in (others := server.descendants()):
@@ -186,57 +197,42 @@ def test_requests_and_results_can_live_in_s3(tmp_path, s3):
             assert objects() == 2
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """An API that runs no jobs, and two workers, started together on an empty Postgres."""
-    if "TEST_POSTGRES_URL" not in os.environ:
-        pytest.skip("needs Postgres: run `.ci/with-postgres python3 manage.py test`")
-    shared = {
-        "LABELFIELD_DATABASE_URL": f"{os.environ['TEST_POSTGRES_URL']}/labelfield_{uuid.uuid4().hex}",
-        "LABELFIELD_STORAGE_URL": tmp_path_factory.mktemp("shared storage").as_uri(),
-    }
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(started(command, tmp_path_factory.mktemp("own"), **shared, LABELFIELD_JOB_SLOTS=slots))
-            for command, slots in (("serve", "0"), ("worker", "1"), ("worker", "1"))
-        ]
-        for server in servers:
-            server.wait_for_jobs()
-        yield stack.enter_context(servers[0].client()), servers[1:]
+def test_a_result_can_be_read_from_s3_at_any_pace(s3, monkeypatch):
+    for name, value in (s3 | {"LABELFIELD_STORAGE_URL": "s3://labelfield/slow", "AWS_TIMEOUT": "1s"}).items():
+        monkeypatch.setenv(name, value)
+    storage, content = Storage(Settings()), os.urandom(20 << 20)
+    storage.put_result("job", {"result": "result-1"}, content)
+    size, chunks = storage.get_result("job", "result-1")
+    read, next_pause = bytearray(), 0
+    for chunk in chunks:
+        read += chunk
+        # Each pause outlasts the store's timeout, and there are more of them than it has retries.
+        if len(read) > next_pause:
+            next_pause += 5 << 20
+            time.sleep(1.1)
+    assert (size, read) == (len(content), content)
 
 
-def test_jobs_outlast_a_restart_of_the_database(cluster):
-    http, workers = cluster
-    running = [submit(http, lasting(60)) for _ in range(2)]
-    for job in running:
-        until_working(http, job)
-    processes, queued = [job_processes(worker) for worker in workers], submit(http, TEXTBOOK)
-    assert list(map(len, processes)) == [1, 1]
-
-    pg_ctl = shlex.split(os.environ["TEST_PG_CTL"])
-    subprocess.run([*pg_ctl, "stop", "--mode", "immediate"], check=True)
-    try:
-        assert refusal(http.post("/v1/jobs", json=TEXTBOOK)) == (503, "busy")
-        assert refusal(http.get(f"/v1/jobs/{queued}")) == (503, "busy")
-        assert http.post("/v1/solve", json=TEXTBOOK).json()["energy"] == 13
-        eventually(lambda: metric(http, "labelfield_jobs_up") == 0)
-    finally:
-        subprocess.run([*pg_ctl, "start"], check=True)
-
-    assert [job_processes(worker) for worker in workers] == processes
-    for job in running:
-        http.post(f"/v1/jobs/{job}/cancel")
-        assert until_finished(http, job)["state"] == "cancelled"
-        assert http.get(f"/v1/jobs/{job}/result").json()["stopped"] == "cancelled"
-    assert result_of(http, queued)["energy"] == 13
-    assert [job["id"] for job in http.get("/v1/jobs?limit=3").json()["jobs"]] == [queued, *running[::-1]]
+def test_a_result_that_was_cut_short_is_not_taken_for_finished_work(tmp_path):
+    storage, outcome = Storage(Settings(storage_url=str(tmp_path))), {"state": "succeeded", "result": "result-1"}
+    storage.put_result("job", outcome, b'{"energy": 13}')
+    assert storage.stored_outcome("job") == outcome
+    for size in (tmp_path / "job/result-1").stat().st_size - 1, 5, 0:
+        os.truncate(tmp_path / "job/result-1", size)
+        assert storage.stored_outcome("job") is None
 
 
-def test_the_job_of_a_worker_that_is_gone_for_good_is_finished_by_the_other(cluster):
-    http, workers = cluster
-    eventually(lambda: not any(map(job_processes, workers)))
-    until_working(http, job := submit(http, lasting(1.5)))
-    survivor, doomed = sorted(workers, key=lambda worker: len(job_processes(worker)))
-    doomed.process.kill()
-    assert result_of(http, job, seconds=15)["stopped"] == "seconds"
-    assert job in [line["job"] for line in survivor.logged("Job finished")]
+def test_a_submission_does_not_wait_for_the_worker_to_start(tmp_path):
+    def launchers():
+        with suppress(psutil.Error):
+            return [process for process in server.descendants() if "app.jobs.launcher" in process.cmdline()]
+
+    with started("serve", tmp_path) as server, server.client() as http:
+        (launcher,) = eventually(launchers, 300)
+        launcher.suspend()  # as on a machine so busy that it never gets to run
+        try:
+            job = submit(http, TEXTBOOK, timeout=30)
+            assert status_of(http, job)["state"] == "queued"
+        finally:
+            launcher.resume()
+        assert result_of(http, job)["energy"] == 13

@@ -1,6 +1,7 @@
 """Jobs as a caller sees them, on SQLite and a folder."""
 
 import json
+import shutil
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from tests.support.jobs import (
     uploading,
     volume,
 )
-from tests.support.servers import eventually, started
+from tests.support.servers import eventually, is_gone, started
 
 KEYS = ("first-secret", "second-secret", "third-secret")
 
@@ -32,16 +33,20 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(data, tmp_path_factory):
+def temporary(tmp_path_factory):
+    return tmp_path_factory.mktemp("temporary")
+
+
+@pytest.fixture(scope="module")
+def server(data, temporary, tmp_path_factory):
     # A caller's own packages in the working directory must not stand in for the service's.
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     for package in ("app", "solvers"):
         (elsewhere / package).mkdir()
         (elsewhere / package / "__init__.py").write_text("raise SystemExit('the wrong package')")
     settings = {"API_KEYS": ", ".join(KEYS), "MAX_MEMORY": "200MiB", "MAX_QUEUED_JOBS": "30", "LOG_LEVEL": "debug"}
-    with started(
-        "serve", data, cwd=elsewhere, **{f"LABELFIELD_{k}": value for k, value in settings.items()}
-    ) as running:
+    environment = {f"LABELFIELD_{name}": value for name, value in settings.items()} | {"TMPDIR": str(temporary)}
+    with started("serve", data, cwd=elsewhere, **environment) as running:
         running.wait_for_jobs()
         yield running
 
@@ -213,6 +218,24 @@ def test_a_job_whose_process_dies_fails_alone(server, http, cause, reason):
     assert refusal(http.get(f"/v1/jobs/{doomed}/result")) == (409, "no_result")
     assert result_of(http, submit(http, TEXTBOOK))["energy"] == 13
     assert status_of(http, beside)["state"] == "running"
+
+
+def test_jobs_outlast_a_cleaner_of_the_temporary_folder(http, temporary):
+    until_working(http, running := submit(http, lasting(1)))
+    shutil.rmtree(temporary)
+    assert result_of(http, submit(http, TEXTBOOK))["energy"] == 13
+    assert result_of(http, running)["stopped"] == "seconds"
+
+
+def test_jobs_outlast_the_process_that_starts_them(server, http):
+    until_working(http, running := submit(http, lasting(1)))
+    (process,) = job_processes(server)
+    launcher = process.parent()
+    launcher.kill()
+    eventually(lambda: is_gone(launcher))
+    assert result_of(http, submit(http, TEXTBOOK))["energy"] == 13
+    assert result_of(http, running)["stopped"] == "seconds"
+    eventually(lambda: is_gone(process))
 
 
 def test_a_job_waits_for_memory_that_other_work_holds(server, http):

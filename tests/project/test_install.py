@@ -59,6 +59,9 @@ def test_the_installed_service_answers_the_installed_client(source, tmp_path, mo
 
     with servers.running_server(tmp_path / "data") as server, server.client() as http:
         subprocess.run([client / "python", "-c", CALLER, server.url], check=True)
+        # The command line uses the client's code, which the service's package must bring along.
+        remote = [service / "labelfield", "solve", "-", "--url", server.url]
+        subprocess.run(remote, input=b"MARKOV 1 2 0", check=True, capture_output=True)
         for page in ("/", "/docs"):
             files = re.findall(r'(?:src|href)="([^"#]+\.\w+)"', http.get(page).raise_for_status().text)
             assert len(files) >= 3

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 LABELFIELD = str(Path(sys.executable).with_name("labelfield"))
 # Any other setting of the shell could point a test at someone's real database or bucket.
@@ -26,6 +28,22 @@ def eventually(condition, seconds=60, interval=0.02):
         assert time.monotonic() < deadline, f"Nothing happened in {seconds} s."
         time.sleep(interval)
     return value
+
+
+def program(name):
+    """The path of a program that a test needs. Without it the test is skipped, but in CI it fails."""
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}, which .ci/run installs")
+    return path
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=["--no-proxy-server"])
 
 
 def is_gone(process):

@@ -28,7 +28,7 @@ def test_a_stop_answers_the_requests_under_way(tmp_path):
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_stopping_while_kernels_compile_leaves_no_process(tmp_path, end):
     with started("serve", tmp_path, LABELFIELD_CACHE_DIR=str(tmp_path / "empty")) as server, server.client() as http:
-        eventually(lambda: list(tmp_path.glob("empty/*/lock")))
+        eventually(lambda: list(tmp_path.glob("empty/*/*.lock")))
         compilers = server.descendants()
         assert (http.get("/healthz").status_code, refusal(http.get("/readyz"))) == (200, (503, "busy"))
         with begun(server, json.dumps(TEXTBOOK).encode()) as waiting:
