@@ -1,6 +1,7 @@
 """Expansion moves on a model with label costs (Delong, Osokin, Isack and Boykov 2012)."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -8,15 +9,58 @@ import numpy as np
 from solvers.algorithms.cuts import SavingCut
 from solvers.algorithms.expansions import Expansions
 from solvers.algorithms.incumbent import Incumbent
+from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
 from solvers.kernels.moves import add_removal_losses
+from solvers.kernels.terms import COST_TYPES
 from solvers.model.label_costs import LabelCosts
-from solvers.model.model import Array
+from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64, I32
 
 # Stands for an infinite label cost in a cut and in a difference. It is above any finite energy.
 _FORBIDDING = 1e290
+# Dropping a label also shortens borders, so it is worth a try if its sites lose up to this many times its cost.
+_HOPE = 1.25
 _NO_MASK = np.empty(0, np.uint8)
+
+
+def frugal_start(model: Model, run: Run) -> Incumbent:
+    """The run's labeling, or else the first label wherever it is allowed.
+
+    A move can bring in a label alone, but can drop one only if a single other label takes all of its sites. So it is
+    better to start with few labels than with each site's cheapest.
+    """
+    if run.initial is not None:
+        return Incumbent(model, run)
+    first_costs = unary_costs(model, model.label_starts[:-1])
+    start = Incumbent(model, run, np.where(first_costs < np.inf, np.int32(0), model.first_guess()))
+    return start if start.energy < np.inf else Incumbent(model, run)
+
+
+def unary_costs(model: Model, places: Array) -> F64:
+    """`model.costs[places]`, without the copy of all costs that logits would need."""
+    unary = model.terms.unary
+    costs = unary.data.view(COST_TYPES[unary.cost_type])[places].astype(np.float64)
+    return -costs if unary.negated else costs
+
+
+def labelings_without_one(model: Model, term: LabelCosts, labeling: I32) -> Iterator[tuple[int, I32]]:
+    """Each label that may cost more than it saves, and the labeling with its sites on their next best labels in use.
+
+    Only unary costs are weighed, and the label that promises most comes first.
+    """
+    counts, starts = model.label_counts, model.label_starts[:-1]
+    next_best, next_cost = labeling.copy(), np.full(model.sites, np.inf)
+    for label in np.flatnonzero(term.in_use(model, labeling)):
+        costs = unary_costs(model, starts + np.minimum(label, counts - 1))
+        better = (costs < next_cost) & (label < counts) & (label != labeling)
+        next_best[better], next_cost[better] = label, costs[better]
+    inside = np.ones(model.sites, bool) if model.mask is None else model.mask
+    losses = (next_cost - unary_costs(model, starts + labeling))[inside]
+    gains = term.costs * _HOPE - np.bincount(labeling[inside], losses, model.labels)
+    gains[~term.in_use(model, labeling) | (term.costs == 0)] = 0
+    for label in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)].tolist():
+        yield label, np.where((labeling == label) & inside, next_best, labeling)
 
 
 class LabelCostExpansions(Expansions):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from solvers.algorithms.cuts import SavingCut, cut_memory
 from solvers.algorithms.expansions import Expansions, expansions_memory, kept_flows_memory
 from solvers.algorithms.incumbent import Incumbent
-from solvers.algorithms.label_cost_moves import LabelCostExpansions
+from solvers.algorithms.label_cost_moves import LabelCostExpansions, frugal_start
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver
@@ -37,7 +37,8 @@ class Expansion(Solver):
         return incumbent + expansions_memory(model, keeps_flows=False) + max(0, hubs)
 
     def steps(self, model: Model, run: Run) -> Steps:
-        best, term = Incumbent(model, run), model.global_term(LabelCosts)
+        term = model.global_term(LabelCosts)
+        best = frugal_start(model, run) if term else Incumbent(model, run)
         keeps_flows = kept_flows_memory(model) <= run.memory.available
         run.reserve(keeps_flows * kept_flows_memory(model), "the flows of expansion")
         moves = LabelCostExpansions(best, term, keeps_flows) if term else Expansions(best, keeps_flows)
