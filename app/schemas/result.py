@@ -25,6 +25,7 @@ class TraceRow(BaseModel):
     changed: int | None = Field(None, description="Sites that moved.")
     uncommitted: int | None = None
     temperature: float | None = None
+    largest_change: float | None = Field(None, description="mean_field: the most that a probability changed.")
     site: int | None = Field(None, description="HCF: the site that moved.")
     label: int | None = Field(None, description="HCF: the label it took.")
     stability: Real | None = Field(None, description="HCF: its stability before the move.")
@@ -50,6 +51,9 @@ class Result(BaseModel):
         description="`optimal` and `infeasible` are proved. `unknown`: no allowed labeling was found."
     )
     statuses: list[Status] | None = Field(None, description="With `stacked` or `lengths`: each member's status.")
+    reason: str | None = Field(
+        None, description="With `infeasible`: the site that allows no label, where one alone does."
+    )
     stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "memory", "cancelled"]
     labeling: ResultArray | None = Field(description="Label indices shaped like the sites, or continuous values.")
     assignment: dict[str, str | int | float] | None = Field(None, description="When sites are named: each one's label.")
@@ -83,6 +87,7 @@ class BatchResult(BaseModel):
 
 class EnergyResult(BaseModel):
     energy: Real
+    energies: ResultArray | None = Field(None, description="With `stacked` or `lengths`: each member's energy.")
 
 
 class SolverFit(BaseModel):

@@ -39,8 +39,7 @@ def written_extra(name: str, extra: Any, named: NamedModel, write: Writer) -> An
     if name == "log_partition":
         return number(extra)
     if name == "log_partitions":
-        # The writer of JSON arrays takes every infinity to be positive.
-        return write(extra) if np.isfinite(extra).all() else [number(value) for value in extra.tolist()]
+        return write(extra)
     if model.mask is not None:
         extra = np.where(model.mask.repeat(model.labels), extra, 0.0 if name == "marginals" else np.inf)
     return _like_unary(extra, model, write)

@@ -1,4 +1,4 @@
-"""Bucket elimination (Dechter 1999), min-sum or sum-product, over some of a model's sites with the rest held.
+"""Min-sum bucket elimination (Dechter 1999) over some of a model's sites with the rest held.
 
 Bucket b belongs to the b-th site of the order. It sums its inputs (the cliques whose first site that is, and the
 messages of earlier buckets), and sends on a message: a table over its separator, the other sites that they hold.
@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.convolve import soft_lowest, soft_min
 from solvers.kernels.factor_graph import FactorGraph, labels_of
-from solvers.kernels.terms import best_label, copy, fill, lowest
+from solvers.kernels.terms import best_label, copy, fill
 from solvers.runtime.jit import F64, I32, I64, inline, kernel
 from solvers.runtime.lanes import lower, span
 
+# The entries of a block. Its sums and offsets just fit in the first-level cache.
 BLOCK = 2048
+# What a block costs to set up, counted in entries.
+_BLOCK_WORK = 64
 
 
 class Buckets(NamedTuple):
@@ -91,23 +93,17 @@ class Work(NamedTuple):
     offsets: I64  # BLOCK
     sums: F64  # BLOCK and a site's labels
     messages: F64
-    replies: F64  # like `messages`, from each bucket's parent; infinite at first
-    marginals: F64  # like the unary costs; infinite at first
     cursor: I64  # the number of buckets done, and of blocks done in the next
 
 
 @inline
-def _sum_inputs(
-    graph: FactorGraph, buckets: Buckets, work: Work, bucket: int, inner: I32, size: int, reply: bool, soft: bool
-) -> None:
-    """Adds the inputs to `sums` (labels × size); or with `reply`, folds `sums` into the replies to the messages."""
+def _sum_inputs(graph: FactorGraph, buckets: Buckets, work: Work, bucket: int, inner: I32, size: int) -> None:
+    """Adds the inputs to `sums`, labels × size, where `size` counts the joint labelings of the `inner` sites."""
     site, offsets, link = buckets.order[bucket], span(work.offsets, 0, size), buckets.first_inputs[bucket]
     while link >= 0:
         source, link = buckets.inputs[link], buckets.next_inputs[link]
-        if reply and source >= 0:
-            continue
         origin = _locate(graph, buckets, source, work.labeling, work.strides)
-        varies = reply
+        varies = False
         for other in inner:
             varies |= work.strides[other] != 0
         if varies:
@@ -115,13 +111,7 @@ def _sum_inputs(
         values, weight = (graph.tables, graph.weights[source]) if source >= 0 else (work.messages, 1.0)
         for label in range(labels_of(graph, site)):
             sums, start = span(work.sums, label * size, size), origin + label * work.strides[site]
-            if reply:
-                for entry in range(size):
-                    before = work.replies[start + offsets[entry]]
-                    work.replies[start + offsets[entry]] = (
-                        soft_min(before, sums[entry]) if soft else min(before, sums[entry])
-                    )
-            elif varies:
+            if varies:
                 for entry in range(size):
                     sums[entry] += weight * values[np.uint64(start + offsets[entry])]
             else:
@@ -131,25 +121,19 @@ def _sum_inputs(
 
 
 @inline
-def _reduce_labels(sums: F64, labels: int, message: F64, soft: bool) -> None:
+def _reduce_labels(sums: F64, labels: int, message: F64) -> None:
     copy(sums, message)
     for label in range(1, labels):
         row = span(sums, label * len(message), len(message))
         for entry in range(len(message)):
             message[entry] = lower(message[entry], row[entry])
-    for entry in range(len(message) if soft else 0):
-        if message[entry] < np.inf:
-            mass = 0.0
-            for label in range(labels):
-                mass += np.exp(message[entry] - sums[label * len(message) + entry])
-            message[entry] -= np.log(mass)
 
 
 @kernel
-def pass_buckets(graph: FactorGraph, buckets: Buckets, work: Work, back: bool, soft: bool, budget: int) -> bool:
-    """Sends the messages, or going `back` the replies and marginals, for about `budget` entries. True when done."""
+def pass_buckets(graph: FactorGraph, buckets: Buckets, work: Work, budget: int) -> bool:
+    """Sends the messages for about `budget` entries. True when done."""
     while work.cursor[0] < len(buckets.order):
-        bucket = len(buckets.order) - 1 - work.cursor[0] if back else work.cursor[0]
+        bucket = work.cursor[0]
         site, first = buckets.order[bucket], buckets.starts[bucket]
         labels, outer, size = labels_of(graph, site), buckets.starts[bucket + 1] - first, 1
         while outer and labels * size * labels_of(graph, buckets.separators[first + outer - 1]) <= BLOCK:
@@ -165,34 +149,14 @@ def pass_buckets(graph: FactorGraph, buckets: Buckets, work: Work, back: bool, s
             for position in range(first + outer - 1, first - 1, -1):
                 count = labels_of(graph, buckets.separators[position])
                 work.labeling[buckets.separators[position]], rest = rest % count, rest // count
-            message = span(work.messages, start, size)
             for label in range(labels):
                 fill(span(work.sums, label * size, size), graph.costs[graph.label_starts[site] + label])
-            for reply in range(1 + back):
-                if reply:
-                    _add_reply(graph, work, site, start, size, outer + len(inner) > 0, soft)
-                _sum_inputs(graph, buckets, work, bucket, inner, size, reply == 1, soft)
-            if not back:
-                _reduce_labels(work.sums, labels, message, soft)
+            _sum_inputs(graph, buckets, work, bucket, inner, size)
+            _reduce_labels(work.sums, labels, span(work.messages, start, size))
             work.cursor[1] += 1
-            budget -= (labels * size + 64) * (16 if soft else 1)
+            budget -= labels * size + _BLOCK_WORK
         work.cursor[0], work.cursor[1] = work.cursor[0] + 1, 0
     return True
-
-
-@inline
-def _add_reply(graph: FactorGraph, work: Work, site: int, start: int, size: int, has_parent: bool, soft: bool) -> None:
-    """Completes `sums` with what the rest of the model adds, and folds them into the site's marginal.
-
-    The parent's reply includes this bucket's own message, which is taken out again.
-    """
-    for label in range(labels_of(graph, site)):
-        sums, marginal = span(work.sums, label * size, size), work.marginals[graph.label_starts[site] + label]
-        for entry in range(size):
-            if has_parent and sums[entry] < np.inf:
-                sums[entry] = (sums[entry] - work.messages[start + entry]) + work.replies[start + entry]
-        marginal = soft_min(marginal, soft_lowest(sums)) if soft else min(marginal, lowest(sums))
-        work.marginals[graph.label_starts[site] + label] = marginal
 
 
 @kernel

@@ -1,40 +1,68 @@
-"""Bucket elimination (Dechter 1999).
+"""Variable elimination (Dechter 1999), with its tables multiplied pair by pair as matrices.
 
-Sites are minimised or summed out one at a time, in the best order that a few greedy searches find. Exact on any model.
-Time and memory are exponential in the order's width, the most neighbours that a site has when its turn comes, so both
-are worked out before any table is made.
+It is exact on any model. Labels that forbidden entries rule out go first. Time and memory are exponential in the width
+of what is left, the most sites that one table is over, so both are worked out before any table is made. Where memory is
+short, a few sites are sliced: each of their labelings gets a pass of its own. See `solvers.algorithms.contraction`.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.exact import buckets
-from solvers.algorithms.exact.factor_graph import Restriction, factor_graph, factor_graph_memory, restricted
-from solvers.engine.extras import probabilities, row_minima
+from solvers.algorithms.contraction.passes import pass_memory
+from solvers.algorithms.contraction.planning import Planner, log10_bytes, planner_of
+from solvers.algorithms.contraction.pruning import expanded, expanded_labelings, pruned
+from solvers.algorithms.contraction.slices import SlicedContraction
+from solvers.algorithms.contraction.trees import TreeSchedule
+from solvers.algorithms.exact.buckets import BucketPass
+from solvers.algorithms.exact.factor_graph import Restriction, factor_graph_memory
+from solvers.algorithms.ranking import empty_ranking, with_energies
+from solvers.engine.extras import Ranking, labelings_memory
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
+from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.model.kinds import FACTOR_GRAPHS
-from solvers.model.model import NO_F64, Model
-from solvers.runtime.jit import F64
+from solvers.model.model import NO_F64, Array, Model
+from solvers.runtime.jit import I32
+from solvers.runtime.parallel import THREADS
 
-# No table may have more entries than two to this power.
-_MOST_BITS = 36
-_CURE = "For a labeling use auto or exact, and for approximate marginals bp."
+_FROM_SUMS = frozenset({"marginals", "log_partition", "samples"})
+# A whole grid whose narrowest sweep has tables of more bits than this is refused without planning.
+_MOST_SWEEP_BITS = 36
+# A plan that takes this much work is quick: no other method is worth trying first.
+_QUICK_WORK = 0.1 * SECOND
+# Annealing is not tried in search of a quick plan if the greedy order has more entries than this.
+_MOST_ENTRIES_IF_QUICK = 1e10
+# Up to this many entries, plain buckets find a labeling before a tree would be set up.
+_FEW_ENTRIES = 100_000
+# A plan is refused if it would take this many times as long as there is, and at least these seconds. A closer call is
+# left to the clock, as the estimate may be off.
+_OVERRUN, _LEAST_REFUSED_SECONDS = 2.0, 2.0
+# Planning assumes no more time than this, however much the request allows.
+_LONGEST_SECONDS = 3600.0
+# How many cores' worth of work a pass gets through. It mostly waits for memory, so many cores add little.
+_PACE = min(THREADS, 4) ** 0.5
+# The share of the free memory that sliced tables may take.
+_MEMORY_SHARE = 0.8
+_CURE = "For a labeling use auto or exact. For estimates of probabilities, use auto and set `approximate` to true."
 
 
-class _Prepared(NamedTuple):
-    core: Restriction
-    plan: buckets.EliminationPlan | None
+class ExactCost(NamedTuple):
+    seconds: float
+    memory: float  # bytes
 
 
-def _too_wide(width: str, entries: str) -> TooLarge:
-    detail = f"The model is too wide for elimination: its width is {width}, and its tables would take {entries} bytes."
-    return TooLarge(f"{detail} {_CURE}", "/solver")
+class _Workload(NamedTuple):
+    """One kind of pass over a pruned model."""
+
+    planner: Planner
+    passes: int  # counted in passes from the leaves to the roots
+    both_ways: bool
 
 
 def sweep_bits(model: Model) -> float | None:
@@ -44,92 +72,206 @@ def sweep_bits(model: Model) -> float | None:
     return math.prod(sorted(model.shape)[:-1]) * math.log2(model.labels)
 
 
-def _prepare(model: Model, run: Run) -> _Prepared:
-    if _prepare not in model.facts:
-        bits = sweep_bits(model)
-        if bits and bits > _MOST_BITS and model.terms.graph.weights.any() and np.isfinite(model.costs).all():
-            raise _too_wide(
-                f"about {bits / math.log2(model.labels):.0f}", f"more than 1e{(bits + 3) * math.log10(2):.0f}"
-            )
-        with run.memory.scope():
-            run.reserve(factor_graph_memory(model), "elimination")
-            core = restricted(model, np.isfinite(factor_graph(model).costs), run)
-            run.check()
-            plan = buckets.plan_model(core.model, _MOST_BITS, run) if core.model else None
-        model.facts[_prepare] = _Prepared(core, plan)
-    prepared: _Prepared = model.facts[_prepare]
-    return prepared
+def _too_wide(width: str, need: str) -> TooLarge:
+    return TooLarge(f"The model is too wide for elimination: its width is {width}, and {need}. {_CURE}", "/solver")
+
+
+def _core(model: Model, run: Run) -> Restriction:
+    bits = sweep_bits(model)
+    if bits and bits > _MOST_SWEEP_BITS and model.terms.graph.weights.any() and np.isfinite(model.costs).all():
+        width = bits / math.log2(model.labels)
+        raise _too_wide(f"about {width:.0f}", f"its tables would take more than 1e{log10_bytes(bits):.0f} bytes")
+    return pruned(model, run)
+
+
+def _maximized(core: Restriction, run: Run) -> Array:
+    """A mask of the core's sites."""
+    return np.isin(core.sites, run.questions.maximize)
+
+
+def _workloads(core: Restriction, run: Run) -> list[_Workload]:
+    """The workload for `maximize` if that is asked, and last the one for everything else."""
+    workloads: list[_Workload] = []
+    if core.model is None:
+        return workloads
+    if "maximize" in run.include:
+        workloads.append(_Workload(planner_of(core.model, run, _maximized(core, run)), 1, False))
+    if run.include != {"maximize"}:
+        # The way back out takes twice the work of the way in.
+        passes = 1 + 2 * ("min_marginals" in run.include) + 3 * bool(run.include & _FROM_SUMS)
+        workloads.append(_Workload(planner_of(core.model, run), passes, passes > 1))
+    return workloads
+
+
+def _budget(run: Run) -> float:
+    """The work that the whole request has time for."""
+    return SECOND * min(run.deadline - run.started, _LONGEST_SECONDS)
+
+
+def _cost(workload: _Workload, schedule: TreeSchedule) -> ExactCost:
+    return ExactCost(workload.passes * schedule.work / (SECOND * _PACE), pass_memory(schedule, workload.both_ways))
+
+
+def _scheduled(workload: _Workload, run: Run) -> TreeSchedule:
+    """Plans the workload, and refuses it if it is out of reach."""
+    planner = workload.planner
+    planner.improve(workload.passes, _budget(run), run)
+    if planner.best is None:
+        need = f"its tables would take more than 1e{log10_bytes(planner.limit - 1):.0f} bytes"
+        raise _too_wide(f"more than {planner.order.width} in the best order found", need)
+    longest = max(_OVERRUN * min(run.seconds_left, _LONGEST_SECONDS), _LEAST_REFUSED_SECONDS)
+    most_work = longest * SECOND * _PACE / workload.passes
+    schedule = planner.fitted(workload.both_ways, _MEMORY_SHARE * run.memory.available, most_work, run)
+    # A run for a labeling alone that fits in memory can always be tried, as it has something to show when time is up.
+    if schedule is None or (schedule.work > most_work and (run.include or len(schedule.sliced))):
+        cost = _cost(workload, planner.best)
+        need = f"it would take about {cost.seconds:.2g} s with {cost.memory:.1e} bytes of tables"
+        raise _too_wide(str(min(planner.best.width, planner.order.width)), f"{need}, and longer with less")
+    return schedule
+
+
+def _answers_memory(model: Model, run: Run) -> int:
+    return 64 * model.entries + factor_graph_memory(model) + labelings_memory(model, run.questions)
+
+
+def exact_cost(model: Model, run: Run) -> ExactCost:
+    """What elimination would take to answer `run.include`, and infinite if that is out of reach.
+
+    It plans until the run's deadline at the latest, and the plan stays with the model for the run that follows.
+    """
+    costs = []
+    try:
+        for workload in _workloads(_core(model, run), run):
+            schedule = None
+            with suppress(Stopped):
+                schedule = _scheduled(workload, run)
+            schedule = schedule or workload.planner.best
+            costs.append(_cost(workload, schedule) if schedule else ExactCost(math.inf, math.inf))
+    except (TooLarge, Stopped):
+        return ExactCost(math.inf, math.inf)
+    tables = max((cost.memory for cost in costs), default=0)
+    return ExactCost(sum(cost.seconds for cost in costs), _answers_memory(model, run) + tables)
 
 
 @dataclass(frozen=True)
 class Elimination(Solver):
     name = "elimination"
-    summary = "Bucket elimination, for any model of small width."
-    guarantee = "The optimum, and exact min-marginals, marginals and ln Z."
+    summary = "Variable elimination by matrix products, for any model of small width."
+    guarantee = "The optimum, and exact answers to every question that it takes."
     takes = FACTOR_GRAPHS
-    provides = frozenset({"min_marginals", "marginals", "log_partition"})
+    provides = _FROM_SUMS | {"min_marginals", "best", "maximize"}
+    # The tables are fitted to the memory that is free when they are planned.
+    reserves_by_stage = True
 
     def memory(self, model: Model, run: Run) -> int:
-        plan = _prepare(model, run).plan
-        if plan and not plan.complete:
-            raise _too_wide(
-                f"more than {plan.width} in the best order found", f"more than {8 * 2.0**_MOST_BITS / model.labels:.0e}"
-            )
-        return 64 * model.entries + factor_graph_memory(model)
+        tables = [
+            pass_memory(_scheduled(workload, run), workload.both_ways)
+            for workload in _workloads(_core(model, run), run)
+        ]
+        return _answers_memory(model, run) + int(max(tables, default=0))
 
     def is_quick(self, model: Model, run: Run) -> bool:
-        plan = _prepare(model, run).plan
-        return plan is None or (plan.complete and plan.work <= buckets.QUICK_WORK)
+        """Whether the optimum takes about a tenth of a second or less. Finding out takes a fifth of that at most."""
+        core = _core(model, run)
+        if core.model is None:
+            return True
+        planner = planner_of(core.model, run)
+        if _has_few_entries(planner):
+            return True
+        planner.improve(1, _QUICK_WORK, run)
+        if planner.best and planner.order.work <= _MOST_ENTRIES_IF_QUICK:
+            planner.improve(1, 3 * _QUICK_WORK, run)
+        return planner.best is not None and planner.best.work <= _QUICK_WORK
 
     def steps(self, model: Model, run: Run) -> Steps:
-        core, plan = _prepare(model, run)
-        if plan:
-            size = plan.memory * (1 + bool(run.include - {"log_partition"}))
-            try:
-                run.reserve(size, "its tables")
-            except TooLarge as refusal:
-                raise TooLarge(
-                    f"Elimination has width {plan.width} here. {refusal.detail} {_CURE}", "/solver"
-                ) from None
-        labeling, _, lowest = _pass(core, plan, run, soft=False, marginals="min_marginals" in run.include)
+        try:
+            yield from _steps(model, run)
+        except Stopped as stopped:
+            if "maximize" in run.include and str(stopped) == "seconds":
+                raise TooLarge("`maximize` did not finish in time. Allow more seconds.", "/stop/seconds") from None
+            raise
+
+
+def _has_few_entries(planner: Planner) -> bool:
+    return planner.order.complete and planner.order.work <= _FEW_ENTRIES
+
+
+def _contraction(workload: _Workload, run: Run) -> SlicedContraction:
+    schedule = _scheduled(workload, run)
+    run.reserve(int(pass_memory(schedule, workload.both_ways)), "the tables of elimination")
+    return SlicedContraction(workload.planner.graph, schedule, workload.both_ways, run)
+
+
+def _steps(model: Model, run: Run) -> Steps:
+    core = _core(model, run)
+    run.reserve(_answers_memory(model, run), "elimination")
+    workloads, questions, contraction = _workloads(core, run), run.questions, None
+    extras: dict[str, Any] = {}
+    if "maximize" in run.include:
+        with run.memory.scope():
+            labeling, energy = _marginal_map(core, _contraction(workloads.pop(0), run) if workloads else None, run)
+    if not run.include and workloads and _has_few_entries(workloads[0].planner):
+        planner = workloads[0].planner
+        labeling = core.expand(
+            BucketPass(planner.graph, planner.order, np.zeros_like(core.sites, np.int32), run).labeling()
+        )
         energy = model.energy(labeling)
-        extras: dict[str, Any] = {}
-        if "min_marginals" in run.include:
-            whole = _expanded(model, core, lowest) if energy < math.inf else np.zeros(model.entries)
-            extras["min_marginals"] = whole - row_minima(whole, model.label_starts) + energy
-        if energy == math.inf:
-            extras["log_partition"] = -math.inf
-        elif run.include - {"min_marginals"}:
-            try:
-                _, total, summed = _pass(core, plan, run, soft=True, marginals="marginals" in run.include)
-            except Stopped:
-                yield Progress(1, energy, labeling, extras=extras.copy)
-                raise
-            extras["log_partition"] = -(total + core.constant)
-            if "marginals" in run.include:
-                extras["marginals"] = probabilities(_expanded(model, core, summed), model.label_starts)
-        yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
+    elif run.include != {"maximize"}:
+        contraction = _contraction(workloads[0], run) if workloads else None
+        optimal, optimum, extras = _minima(model, core, contraction, run)
+        if "maximize" not in run.include:
+            labeling, energy = optimal, optimum
+    if energy == math.inf:
+        extras["log_partition"] = -math.inf
+    elif run.include & _FROM_SUMS:
+        try:
+            extras |= _sums(model, core, contraction, questions.samples, questions.seed)
+        except Stopped:
+            # The labeling must survive a time limit that ends the sums.
+            yield Progress(1, energy, labeling, extras=extras.copy)
+            raise
+    yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
 
 
-def _pass(
-    core: Restriction, plan: buckets.EliminationPlan | None, run: Run, soft: bool, marginals: bool
-) -> tuple[np.ndarray, float, F64]:
-    if core.model is None or plan is None:
-        return core.expand(None), 0.0, NO_F64
-    graph = factor_graph(core.model)
-    # Without the sites' minima, a constant at one site costs no precision at the others.
-    minima = np.nan_to_num(row_minima(graph.costs, graph.label_starts))
-    graph = graph._replace(costs=graph.costs - minima)
-    solved = buckets.BucketPass(graph, plan, np.zeros(core.model.sites, np.int32), run, soft)
-    total = solved.total() + math.fsum(minima[graph.label_starts[:-1]])
-    return core.expand(solved.labeling()), total, solved.marginals() if marginals and total < math.inf else NO_F64
+def _marginal_map(core: Restriction, contraction: SlicedContraction | None, run: Run) -> tuple[I32, float]:
+    labels, energy = None, core.constant
+    if contraction:
+        ranking = contraction.minima(1, with_regrets=False).ranking
+        labels, energy = ranking.labelings[0], energy + float(ranking.energies[0])
+    whole, sites = core.expand(labels), run.questions.maximize
+    labeling = np.full_like(whole, -1)
+    labeling[sites] = whole[sites]
+    return labeling, energy
 
 
-def _expanded(model: Model, core: Restriction, values: F64) -> F64:
-    """Values for the labels that were kept, as values for all: 0 at a settled site, infinite for a forbidden label."""
-    counts = np.diff(core.kept_starts)
-    entries = np.repeat(model.label_starts[:-1], counts) + core.kept
-    whole = np.full(model.entries, np.inf)
-    whole[entries] = 0
-    whole[entries[np.repeat(counts > 1, counts)]] = values
-    return whole
+def _minima(
+    model: Model, core: Restriction, contraction: SlicedContraction | None, run: Run
+) -> tuple[I32, float, dict[str, Any]]:
+    """The best labeling, its energy, and the extras that need no sums."""
+    count = max(1, run.questions.best)
+    if contraction:
+        (labelings, energies), regrets = contraction.minima(count, "min_marginals" in run.include)
+        ranking = Ranking(expanded_labelings(core, labelings), energies + core.constant)
+    else:
+        ranking, regrets = empty_ranking(model, count), NO_F64
+        ranking.labelings[0], ranking.energies[0] = core.expand(None), core.constant
+    ranking = with_energies(model, ranking, run)
+    optimum = float(ranking.energies[0])
+    extras: dict[str, Any] = {"best": ranking} if "best" in run.include else {}
+    if "min_marginals" in run.include:
+        is_allowed = optimum < math.inf
+        extras["min_marginals"] = optimum + (expanded(model, core, regrets) if is_allowed else np.zeros(model.entries))
+    return ranking.labelings[0], optimum, extras
+
+
+def _sums(
+    model: Model, core: Restriction, contraction: SlicedContraction | None, count: int, seed: int
+) -> dict[str, Any]:
+    cost, marginals, samples = 0.0, NO_F64, np.zeros((count, 0), np.int32)
+    if contraction:
+        cost, marginals, samples = contraction.sums(count, seed)
+    return {
+        "log_partition": -(cost + core.constant),
+        "marginals": expanded(model, core, marginals, if_settled=1.0, if_pruned=0.0),
+        "samples": expanded_labelings(core, samples),
+    }

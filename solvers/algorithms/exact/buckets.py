@@ -1,6 +1,5 @@
 """Planning and running bucket elimination, on a whole model or on a region of it."""
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from solvers.algorithms.exact.factor_graph import components, factor_graph
 from solvers.engine.run import Run
+from solvers.engine.work import CHUNK
 from solvers.kernels.buckets import BLOCK, Buckets, Work, choose_labels, fill_buckets, pass_buckets
 from solvers.kernels.factor_graph import FactorGraph
 from solvers.kernels.ordering import (
@@ -21,12 +21,16 @@ from solvers.kernels.ordering import (
     score_sites,
 )
 from solvers.kernels.tournament import tournament
-from solvers.model.model import CHUNK_WORK, NO_F64, Array, Model, spans, starts_of
+from solvers.model.model import NO_F64, Array, Model, spans, starts_of
 from solvers.runtime.jit import F64, I32
 
 # Below this many entries, a better order would save less than the search for it costs.
 _SMALL_PLAN = 20_000
-_MOST_ORDERS = 24
+_MOST_ORDERS = 25
+# If the first this many greedy orders are all too wide, the later ones, which differ only in ties, would be too.
+KINDS_OF_ORDER = 4
+# The work of placing one site in an order.
+SITE_PLANNING_WORK = 4000
 _SITES_PER_CHUNK = 10_000
 # Entries that take about a tenth of a second: no other method is worth trying first.
 QUICK_WORK = 3e7
@@ -36,8 +40,8 @@ class EliminationPlan(NamedTuple):
     """An elimination order with its separators. It is not `complete` if the search gave up on a table too large."""
 
     order: I32
-    starts: Array
-    separators: I32
+    starts: Array  # by position in `order`, and one more, into `separators`
+    separators: I32  # the sites that each bucket's message is over
     sizes: F64  # of each bucket's message
     work: float  # entries to compute
     complete: bool
@@ -90,7 +94,7 @@ def plan_region(
         state = UNFINISHED
     while state == UNFINISHED:
         run.check()
-        state = order_sites(sketch, limit, by_fill, appeal, 2 * CHUNK_WORK)
+        state = order_sites(sketch, limit, by_fill, appeal, 2 * CHUNK)
     done = sketch.counters[ORDERED]
     order, scopes = region.take(sketch.order[:done]), sketch.scopes[: sketch.scope_starts[done]]
     # Sites that were held later on drop out of the separators they were in.
@@ -103,33 +107,47 @@ def plan_region(
     )
 
 
+def planning_memory(model: Model, limit: float) -> int:
+    return 32 * _spare_links(limit, model.sites) + 100 * model.sites + 64 * model.edge_count
+
+
+def greedy_plan(graph: FactorGraph, limit: float, attempt: int, run: Run, delays: F64 | float = 0.0) -> EliminationPlan:
+    """One of an endless series of orders: by least fill, two sweeps, and then by least fill with random ties.
+
+    The sweeps suit grids and strips. `delays`, by site, are added to the scores.
+    """
+    sites = np.arange(len(graph.label_starts) - 1, dtype=np.int32)
+    if attempt in (1, 2):
+        ranks = sites if attempt == 1 else np.argsort(components(graph)[1])
+        # A step of 100 outweighs any table's bits, so the sweep keeps to its ranks.
+        return plan_region(graph, sites, limit, delays + 100 * ranks.astype(np.float64), run, by_fill=False)
+    noise = np.random.default_rng(attempt).random(len(sites)) * (1 + attempt % 3) if attempt else np.zeros(len(sites))
+    return plan_region(graph, sites, limit, delays + noise, run)
+
+
 def plan_model(model: Model, limit: float, run: Run) -> EliminationPlan:
-    """The cheapest of several orders: by least fill with random ties, and sweeps, which suit grids and strips."""
-    graph, sites, rng = factor_graph(model), np.arange(model.sites, dtype=np.int32), np.random.default_rng(0)
-    run.reserve(
-        32 * _spare_links(limit, model.sites) + 100 * model.sites + 64 * model.edge_count, "the elimination order"
-    )
-    best = plan_region(graph, sites, limit, np.zeros(model.sites), run)
-    for attempt in range(_MOST_ORDERS):
-        # Planning a site takes about as long as computing this many entries.
-        worth = best.work > _SMALL_PLAN + 4000 * model.sites * (attempt + 1)
-        if not (worth if best.complete else attempt < 3):
-            break
-        if attempt < 2:
-            ranks = np.argsort(components(graph)[1]) if attempt else sites
-            plan = plan_region(graph, sites, limit, 100 * ranks.astype(np.float64), run, by_fill=False)
-        else:
-            plan = plan_region(graph, sites, limit, rng.random(model.sites) * (1 + attempt % 3), run)
-        if plan.complete and (plan.work < best.work or not best.complete):
-            best = plan
+    """The cheapest of as many greedy orders as are worth trying."""
+    graph = factor_graph(model)
+    with run.memory.holding(planning_memory(model, limit), "the elimination order"):
+        best = greedy_plan(graph, limit, 0, run)
+        for attempt in range(1, _MOST_ORDERS):
+            worth = best.work > _SMALL_PLAN + SITE_PLANNING_WORK * model.sites * attempt
+            if not (worth if best.complete else attempt < KINDS_OF_ORDER):
+                break
+            plan = greedy_plan(graph, limit, attempt, run)
+            if plan.complete and (plan.work < best.work or not best.complete):
+                best = plan
     return best
 
 
 class BucketPass:
-    """One forward pass along a plan. Sites outside it are held at `labeling`, which is not changed."""
+    """Minimises along a plan, with little to set up. Sites outside it are held at `labeling`, which is not changed.
 
-    def __init__(self, graph: FactorGraph, plan: EliminationPlan, labeling: I32, run: Run, soft: bool = False) -> None:
-        self._graph, self._run, self._soft = graph, run, soft
+    Whole models that are wide, and all other questions, are for `solvers.algorithms.contraction`.
+    """
+
+    def __init__(self, graph: FactorGraph, plan: EliminationPlan, labeling: I32, run: Run) -> None:
+        self._graph = graph
         ranks, count = np.full(len(labeling), -1, np.int32), len(plan.order)
         ranks[plan.order] = np.arange(count, dtype=np.int32)
         inputs = count + int((graph.member_starts[plan.order + 1] - graph.member_starts[plan.order]).sum())
@@ -143,28 +161,11 @@ class BucketPass:
             offsets=np.empty(BLOCK, np.int64),
             sums=np.empty(BLOCK + int(np.diff(graph.label_starts).max())),
             messages=np.empty(message_starts[-1]),
-            replies=NO_F64,
-            marginals=NO_F64,
             cursor=np.zeros(2, np.int64),
         )
-        self._pass(self._work, back=False)
-
-    def _pass(self, work: Work, back: bool) -> None:
-        work.cursor[:] = 0
-        while not pass_buckets(self._graph, self._buckets, work, back, self._soft, CHUNK_WORK):
-            self._run.check()
-
-    def total(self) -> float:
-        """The lowest energy of the planned sites' terms, or if soft -ln of the sum of exp(-energy)."""
-        starts = self._buckets.starts
-        return math.fsum(self._work.messages[self._buckets.message_starts[:-1][starts[:-1] == starts[1:]]])
+        while not pass_buckets(graph, self._buckets, self._work, CHUNK):
+            run.check()
 
     def labeling(self) -> I32:
         choose_labels(self._graph, self._buckets, self._work)
         return self._work.labeling.copy()
-
-    def marginals(self) -> F64:
-        """Each label's `total`, up to a constant per site."""
-        replies, marginals = np.full(len(self._work.messages), np.inf), np.full(len(self._graph.costs), np.inf)
-        self._pass(self._work._replace(replies=replies, marginals=marginals), back=True)
-        return marginals

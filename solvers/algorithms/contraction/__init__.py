@@ -1,0 +1,1 @@
+"""Exact answers on any model of small width, by multiplying its tables pair by pair."""

@@ -1,0 +1,82 @@
+"""Answers about a whole model, joined from one pass for each labeling of its sliced sites."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.algorithms.contraction.passes import Contraction
+from solvers.algorithms.contraction.trees import TreeSchedule
+from solvers.engine.extras import Ranking, probabilities, row_minima
+from solvers.engine.run import Run
+from solvers.kernels.factor_graph import FactorGraph
+from solvers.kernels.products import LOGS, MASSES, MINIMA
+from solvers.model.model import NO_F64
+from solvers.runtime.jit import F64, I32
+
+
+class Minima(NamedTuple):
+    ranking: Ranking
+    regrets: F64  # shaped like the unary costs: each min-marginal less the optimum
+
+
+class Sums(NamedTuple):
+    cost: float  # -ln Z
+    marginals: F64
+    samples: I32  # count × sites
+
+
+class SlicedContraction:
+    def __init__(self, graph: FactorGraph, schedule: TreeSchedule, both_ways: bool, run: Run) -> None:
+        """Everything but `minima` without regrets needs `both_ways`."""
+        self._starts, self._sliced = graph.label_starts, schedule.sliced
+        self._contraction, self._sites = Contraction(graph, schedule, both_ways, run), len(graph.label_starts) - 1
+
+    def _slices(self) -> Iterator[I32]:
+        for labels in itertools.product(*map(range, np.diff(self._starts)[self._sliced])):
+            held = np.zeros(self._sites, np.int32)
+            held[self._sliced] = labels
+            yield held
+
+    def minima(self, count: int, with_regrets: bool) -> Minima:
+        """The `count` best labelings, and if asked the regrets. Both are void if the first energy is infinite."""
+        labelings, energies = np.zeros((count, self._sites), np.int32), np.full(count, np.inf)
+        regrets = np.full(self._starts[-1], np.inf) if with_regrets else NO_F64
+        for held in self._slices():
+            lowest, before = self._contraction.inward(MINIMA, held), energies[0]
+            if lowest < energies[-1]:
+                found = self._contraction.best(count)
+                energies = np.concatenate([energies, lowest + found.energies])
+                kept = np.argsort(energies, kind="stable")[:count]
+                labelings, energies = np.concatenate([labelings, found.labelings])[kept], energies[kept]
+            if with_regrets and lowest < math.inf:
+                own = self._contraction.outward()
+                own -= row_minima(own, self._starts)
+                regrets = np.minimum(regrets + (before - energies[0]), own + (lowest - energies[0]))
+        return Minima(Ranking(labelings, energies), regrets)
+
+    def sums(self, count: int, seed: int) -> Sums:
+        """For a model that allows some labeling. It draws `count` samples."""
+        total, marginals = math.inf, np.zeros(self._starts[-1])
+        samples, rng = np.zeros((count, self._sites), np.int32), np.random.default_rng(seed)
+        for held in self._slices():
+            # A slice takes over each sample with its share of the mass so far, which ends in the right proportions.
+            tickets, draws_seed = rng.random(count), int(rng.integers(2**63))
+            for ring in (MASSES, LOGS):
+                cost = self._contraction.inward(ring, held)
+                if cost == math.inf:
+                    break
+                share = math.exp(-np.logaddexp(0.0, cost - total))
+                replaced = np.flatnonzero(tickets < share)
+                if len(replaced):
+                    drawn = self._contraction.samples(len(replaced), draws_seed)
+                own = self._contraction.outward()
+                if ring == LOGS or self._contraction.kept_its_precision:
+                    total = -float(np.logaddexp(-total, -cost))
+                    marginals = (1 - share) * marginals + share * probabilities(own, self._starts)
+                    if len(replaced):
+                        samples[replaced] = drawn
+                    break
+        return Sums(total, marginals, samples)

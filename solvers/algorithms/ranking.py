@@ -1,0 +1,72 @@
+"""The k best labelings, from any exact method that makes a labeling by a series of decisions.
+
+See `solvers.kernels.choices` for the terms. Each labeling found so far offers its first detour that is not yet taken,
+and the cheapest offer is the next labeling. That takes two walks over the decisions, whatever k is.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from solvers.engine.extras import Ranking
+from solvers.engine.run import Run
+from solvers.kernels.choices import Detours
+from solvers.model.model import Model
+from solvers.runtime.jit import I32, I64
+
+# Arguments: a labeling to complete in place; each member's last detour, and the detour of it that was last taken;
+# and where to put the one that follows.
+Walk = Callable[[I32, Detours, Detours, Detours], None]
+
+
+def no_detours(shape: int | tuple[int, int], regret: float) -> Detours:
+    return Detours(np.full(shape, regret), np.full(shape, -1), np.full(shape, -1))
+
+
+def ranked(walk: Walk, count: int, member_starts: I64, run: Run) -> Ranking:
+    """Ranks each member on its own. The energies, count × members, are those above the member's optimum."""
+    members, sizes = np.arange(len(member_starts) - 1), np.diff(member_starts)
+    shape, sites = (count, len(members)), np.arange(member_starts[-1])
+    labelings, regrets = np.zeros((count, len(sites)), np.int32), np.full(shape, np.inf)
+    last, offers, nothing = no_detours(shape, 0.0), no_detours(shape, np.inf), no_detours(len(members), -1.0)
+    regrets[0] = 0
+    walk(labelings[0], _row(last, 0), nothing, _row(offers, 0))
+    for rank in range(1, count):
+        run.check()
+        parents = (regrets[:rank] + offers.regrets[:rank]).argmin(axis=0)
+        taken = _row(offers, (parents, members))
+        regrets[rank] = regrets[parents, members] + taken.regrets
+        is_spent = regrets[rank] == np.inf
+        if is_spent.all():
+            break
+        labelings[rank] = labelings[np.repeat(parents, sizes), sites]
+        following = no_detours(len(members), np.inf)
+        walk(labelings[rank], _row(last, (parents, members)), taken, following)
+        for field in range(len(taken)):
+            offers[field][parents, members], last[field][rank] = following[field], taken[field]
+        # A member without another labeling is not walked again.
+        last.decisions[rank, is_spent] = np.iinfo(np.int64).max
+        walk(labelings[rank], _row(last, rank), nothing, _row(offers, rank))
+    return Ranking(labelings, regrets)
+
+
+def _row(detours: Detours, index: int | tuple[I64, I64]) -> Detours:
+    return Detours(detours.regrets[index], detours.decisions[index], detours.choices[index])
+
+
+def with_energies(model: Model, ranking: Ranking, run: Run) -> Ranking:
+    """Recomputes the finite energies of a model without members, and marks the other labelings with -1."""
+    labelings, energies = ranking.labelings, np.full(len(ranking.energies), np.inf)
+    labelings[ranking.energies == np.inf] = -1
+    for rank in np.flatnonzero(ranking.energies < np.inf):
+        run.check()
+        energies[rank] = model.energy(labelings[rank])
+    # Energies that differ only by rounding may have come in the wrong order.
+    order = np.argsort(energies, kind="stable")
+    return Ranking(labelings[order], energies[order])
+
+
+def empty_ranking(model: Model, count: int) -> Ranking:
+    """Of a model that allows no labeling."""
+    shape = (count, model.members.count) if model.members else (count,)
+    return Ranking(np.full((count, model.sites), -1, np.int32), np.full(shape, np.inf))
