@@ -74,7 +74,7 @@ class _Connector:
 def postgres_engine(url: str, timeout: float, waits_out_outages: bool) -> sa.Engine:
     """Each statement gets `timeout` seconds. In an outage, asking for a connection fails, or waits for its end."""
     address = sa.make_url(url).set(drivername="postgresql+psycopg")
-    engine = sa.create_engine(address, pool_pre_ping=True, pool_timeout=timeout)
+    engine = sa.create_engine(address, pool_pre_ping=True, pool_timeout=None if waits_out_outages else timeout)
     connector = _Connector(timeout)
     connect: Callable[[dict[str, Any]], Any] = connector.connect_when_back if waits_out_outages else connector.connect
     sa.event.listen(engine, "do_connect", lambda dialect, record, arguments, options: connect(options))

@@ -1,12 +1,43 @@
-"""How the process stops. Each test has a server of its own to end."""
+"""What the process does before it is ready, and how it stops. Each test has a server of its own."""
 
+import fcntl
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.jobs import RESERVED, SOLVING, TEXTBOOK, answer_status, begun, lasting, metric, refusal
+from solvers.runtime.cache import cache_folder
+from solvers.runtime.jit import KERNELS
+from tests.support.jobs import RESERVED, SOLVING, TEXTBOOK, answer_status, begun, lasting, metric, refusal, volume
 from tests.support.servers import eventually, is_gone, running_server, started
+
+
+def test_a_request_waits_only_for_the_kernels_that_it_needs(tmp_path):
+    """The cache lacks the kernels of annealing, whose locks are held here as if another process were compiling them."""
+    cache = tmp_path / "cache"
+    for folder in {cache_folder(kernel.__module__) for kernel in KERNELS}:
+        shutil.copytree(folder, cache / folder.name)
+    annealing = cache / cache_folder("solvers.kernels.anneal").name
+    checksums = {file: file.read_bytes() for file in annealing.glob("*.sha256")}
+    files, best = volume(1000, solver="anneal")
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        locks = [stack.enter_context(open(file.with_suffix(".lock"), "w")) for file in checksums]
+        for file, lock in zip(checksums, locks, strict=True):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            file.unlink()
+        server = stack.enter_context(started("serve", tmp_path, LABELFIELD_CACHE_DIR=str(cache)))
+        http = stack.enter_context(server.client())
+        server.wait_for("Compiling")
+        waiting = pool.submit(http.post, "/v1/solve", files=files)
+        assert http.post("/v1/solve", json=TEXTBOOK).json()["energy"] == 13
+        assert refusal(http.get("/readyz")) == (503, "busy")
+        eventually(lambda: metric(http, RESERVED) and not metric(http, SOLVING))
+        assert not waiting.done()
+        for file, checksum in checksums.items():
+            file.write_bytes(checksum)
+        assert waiting.result().json()["labeling"] == best
 
 
 def test_a_stop_answers_the_requests_under_way(tmp_path):
