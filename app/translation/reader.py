@@ -61,6 +61,3 @@ class Reader:
             kept = self._kept[name] = _Kept((identities, fit), value, self._unclaimed - before)
             self._unclaimed = before
         return cast(Built, kept.value)
-
-    def forget(self) -> None:
-        self._kept.clear()

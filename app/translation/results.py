@@ -1,6 +1,7 @@
 """Writes a solution as the API's result."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,9 @@ def result_of(solution: Solution, named: NamedModel, arrays: str, include: froze
     if solution.approximate or not include.isdisjoint(_MAY_BE_APPROXIMATE):
         result["approximate"] = solution.approximate
     return result
+
+
+def unstarted_result(solver: str, include: Iterable[str]) -> dict[str, Any]:
+    """For an item of a batch that the time did not reach."""
+    result = {"solver": solver, "status": "unknown", "stopped": "seconds", "iterations": 0, "seconds": 0.0, "trace": []}
+    return result | dict.fromkeys(("labeling", "energy", "lower_bound", *include))
