@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from app.cli.engine import Document
 from app.cli.terminal import duration, figure, percent, printable, relative_gap
 
 _SHOWN_SITES = 24
+_ONLY_IN_JSON = ("energies", "min_marginals", "marginals", "messages", "reparameterization", "best", "samples")
 
 
 def as_json(result: Document) -> str:
@@ -17,13 +19,17 @@ def as_json(result: Document) -> str:
 
 def summary(result: Document) -> str:
     bound = None if result["lower_bound"] is None else float(result["lower_bound"])
+    energy = None if result["energy"] in (None, "inf") else result["energy"]
     lines = {
         "status": f"{result['status']} (stopped: {result['stopped']})",
-        "energy": figure(result["energy"]),
+        "energy": figure(energy),
         "bound": figure(bound),
-        "gap": percent(relative_gap(result["energy"], bound)),
+        "gap": percent(relative_gap(energy, bound)),
         "solver": f"{result['solver']}, {result['iterations']:,} iterations, {duration(result['seconds'])}",
     }
+    if statuses := result.get("statuses"):
+        counts: Counter[str] = Counter(statuses)
+        lines["members"] = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     if result.get("log_partition") is not None:
         lines["ln Z"] = figure(result["log_partition"])
     if result["labeling"] is not None:
@@ -31,7 +37,7 @@ def summary(result: Document) -> str:
         labels = [f"{site}={label}" for site, label in named.items()] if named else _flat(result["labeling"])
         rest = f" ... ({len(labels):,} sites; --format json has them all)" if len(labels) > _SHOWN_SITES else ""
         lines["labeling"] = " ".join(map(str, labels[:_SHOWN_SITES])) + rest
-    if others := [name for name in ("min_marginals", "marginals", "messages", "reparameterization") if name in result]:
+    if others := [name for name in _ONLY_IN_JSON if name in result]:
         lines["also"] = f"{', '.join(others)}: shown by --format json"
     return "\n".join(f"{name:9} {printable(text)}" for name, text in lines.items())
 

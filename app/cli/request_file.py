@@ -2,16 +2,17 @@
 
 import argparse
 import codecs
-import gzip
-import io
 import json
+import os
 import sys
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.cli.exits import Failure
 from app.cli.terminal import note
+from app.translation.packing import SUFFIXES, unpacked_blocks
+from app.translation.references import check_parts_are_used, referenced_parts
+from solvers.errors import Invalid
 
 _STOP_RULES: dict[str, tuple[type, str]] = {
     "seconds": (float, "stop after this long (default: 10; with --url, 600)"),
@@ -28,17 +29,25 @@ class Request(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a JSON request or a UAI file, gzipped or not; - reads stdin")
+    parser.add_argument("file", metavar="FILE", help="a JSON request or a UAI file, plain, gzip or xz; - reads stdin")
     parser.add_argument("--url", help="use the service there, with the key in LABELFIELD_API_KEY, not this process")
     files = parser.add_argument_group("files")
     evidence = files.add_mutually_exclusive_group()
-    evidence.add_argument("--evidence", metavar="FILE", help="UAI evidence (default: FILE.evid, if it exists)")
-    evidence.add_argument("--no-evidence", action="store_true", help="do not look for FILE.evid")
+    evidence.add_argument(
+        "--evidence", metavar="FILE", help="UAI evidence (default: NAME.uai.evid or NAME.evid, if one exists)"
+    )
+    evidence.add_argument("--no-evidence", action="store_true", help="do not look for an evidence file")
     files.add_argument(
-        "--scale", choices=["probs", "logits", "costs"], help="of a UAI file's tables (default: probs; .LG: logits)"
+        "--scale",
+        choices=["probs", "logits", "costs"],
+        help="of a UAI file's tables (default: probs; .LG or .lg: logits)",
     )
     files.add_argument(
-        "--part", metavar="NAME=FILE", action="append", default=[], help='the file that {"part": NAME} stands for'
+        "--part",
+        metavar="NAME=FILE",
+        action="append",
+        default=[],
+        help='the .npy file or picture that {"part": NAME} stands for (default: the file NAME beside the request)',
     )
     stop = parser.add_argument_group("when to stop (these override a JSON request's)")
     for name, (kind, text) in _STOP_RULES.items():
@@ -47,8 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_request(arguments: argparse.Namespace) -> Request:
     content = sys.stdin.buffer.read() if arguments.file == "-" else _read(arguments.file)
-    opening = _inflated(content, arguments.file, 4096).removeprefix(codecs.BOM_UTF8).lstrip()
-    if opening.startswith(b"{") or arguments.file.lower().removesuffix(".gz").endswith(".json"):
+    opening = _unpacked(content, arguments.file, whole=False)[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
+    if opening.startswith(b"{") or _plain_name(arguments.file).lower().endswith(".json"):
         request = _json_request(content, arguments)
     else:
         request = _uai_request(content, arguments)
@@ -57,6 +66,12 @@ def read_request(arguments: argparse.Namespace) -> Request:
         if not name or not path or name == "request" or name in request.parts:
             raise Failure(f"--part takes NAME=FILE, each with a name of its own other than `request`, not {given!r}.")
         request.parts[name] = _read(path)
+    if arguments.file != "-":
+        _add_files_beside(request, Path(arguments.file).parent)
+    try:
+        check_parts_are_used(request.document, request.parts)
+    except Invalid as refusal:
+        raise Failure(refusal.detail) from None
     rules = {name: value for name in _STOP_RULES if (value := getattr(arguments, name)) is not None}
     # A `stop` that is no object is left for the schema to refuse.
     if rules and isinstance(stop := request.document.get("stop") or {}, dict):
@@ -68,7 +83,7 @@ def _json_request(content: bytes, arguments: argparse.Namespace) -> Request:
     if arguments.evidence or arguments.scale:
         raise Failure("--evidence and --scale go with a UAI file. A JSON request has them in its `model`.")
     try:
-        document = json.loads(_inflated(content, arguments.file).decode("utf-8-sig"))
+        document = json.loads(_unpacked(content, arguments.file).decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise Failure(f"{arguments.file} is not JSON in UTF-8: {error}.") from None
     if not isinstance(document, dict) or "model" not in document:
@@ -76,15 +91,37 @@ def _json_request(content: bytes, arguments: argparse.Namespace) -> Request:
     return Request(document, {})
 
 
+def _add_files_beside(request: Request, folder: Path) -> None:
+    """A part that no option names is the file of that name in the request's folder, or below it.
+
+    A request may come from someone else, so it cannot reach any further, whether by `..` or through a link.
+    """
+    for name in set(referenced_parts(request.document)) - {*request.parts, "request"}:
+        if os.path.isfile(folder / name) and (folder / name).resolve().is_relative_to(folder.resolve()):
+            request.parts[name] = _read(str(folder / name))
+
+
+def _plain_name(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in SUFFIXES else name
+
+
+def _evidence_beside(name: str) -> str | None:
+    """For model.uai: model.uai.evid, or else model.evid, packed or not."""
+    stems = (name, os.path.splitext(name)[0])
+    candidates = (f"{stem}.evid{suffix}" for stem in stems for suffix in ("", *SUFFIXES))
+    return next(filter(os.path.isfile, candidates), None)
+
+
 def _uai_request(content: bytes, arguments: argparse.Namespace) -> Request:
-    name, evidence, parts = arguments.file.removesuffix(".gz"), arguments.evidence, {"uai": content}
+    name, evidence, parts = _plain_name(arguments.file), arguments.evidence, {"uai": content}
     if not evidence and not arguments.no_evidence and name != "-":
-        evidence = next((path for path in (f"{name}.evid", f"{name}.evid.gz") if Path(path).is_file()), None)
+        evidence = _evidence_beside(name)
         if evidence:
             note(f"Using the evidence in {evidence}; --no-evidence leaves it out.")
     if evidence:
         parts["evidence"] = _read(evidence)
-    scale = arguments.scale or ("logits" if name.endswith(".LG") else "probs")
+    scale = arguments.scale or ("logits" if name.lower().endswith(".lg") else "probs")
     return Request({"model": {"scale": scale} | {part: {"part": part} for part in parts}}, parts)
 
 
@@ -95,11 +132,10 @@ def _read(path: str) -> bytes:
         raise Failure(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _inflated(content: bytes, name: str, size: int | None = None) -> bytes:
-    """The first `size` bytes, or all."""
-    if not content.startswith(b"\x1f\x8b"):
-        return content[:size]
+def _unpacked(content: bytes, name: str, whole: bool = True) -> bytes:
+    """All of the file's text, or else its first piece."""
+    blocks = unpacked_blocks(content)
     try:
-        return gzip.GzipFile(fileobj=io.BytesIO(content)).read(size)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Failure(f"{name} is a broken gzip file: {error}.") from None
+        return b"".join(blocks) if whole else next(blocks, b"")
+    except Invalid as refusal:
+        raise Failure(f"{name}: {refusal.detail}") from None

@@ -31,6 +31,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     request_file.add_arguments(parser)
     parser.add_argument("-s", "--solver", help="a name, with any options: icm or anneal:seed=3 (default: auto)")
     parser.add_argument("--include", metavar="NAME", action="append", default=[], help="more to return, as in the API")
+    parser.add_argument("--best", metavar="K", type=int, help="also return the K labelings of lowest energy")
+    parser.add_argument("--samples", metavar="N", type=int, help="also return N labelings drawn from P(x)")
+    parser.add_argument("--approximate", action="store_true", help="approximate what is too large to answer exactly")
     parser.add_argument(
         "-f", "--format", choices=_FORMATS, help="default: summary on a terminal, json in a pipe or a file"
     )
@@ -66,6 +69,13 @@ def _solve(arguments: argparse.Namespace) -> Exit:
     document = request.document
     if arguments.solver:
         document["solver"] = solver_choice(arguments.solver)
+    if arguments.best is not None:
+        document["best"] = arguments.best
+    if arguments.samples is not None:
+        given = document.get("samples")
+        document["samples"] = (given if isinstance(given, dict) else {}) | {"count": arguments.samples}
+    if arguments.approximate:
+        document["approximate"] = True
     # An `include` that is no list is left for the schema to refuse.
     if (more := [*arguments.include, *needed]) and isinstance(included := document.get("include") or [], list):
         document["include"] = [*included, *more]

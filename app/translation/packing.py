@@ -23,7 +23,7 @@ def unpacked_blocks(content: bytes, pointer: str | None = None) -> Iterator[byte
             while block := file.read(_BLOCK):
                 yield block
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise Invalid(f"The {'gzip' if is_gzip else 'xz'} file is broken: {error}.", pointer) from None
+        raise Invalid(f"This is a broken {'gzip' if is_gzip else 'xz'} file: {error}.", pointer) from None
 
 
 def unpacked(content: bytes, limit: int, reserve: Reserve, pointer: str) -> bytes:

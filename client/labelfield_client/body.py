@@ -79,6 +79,8 @@ class Body:
             return self._part(b"", np.frombuffer(content, np.uint8))
         if isinstance(value, Mapping):
             return dict(value)
+        if hasattr(value, "tocoo"):
+            return _sparse(value.tocoo())
         if not hasattr(value, "__array__"):
             raise TypeError(f"A request cannot hold a {type(value).__name__}. Use arrays, lists, dicts and numbers.")
         if hasattr(value, "fill_value") and np.ma.is_masked(value):
@@ -95,6 +97,13 @@ class Body:
     def _part(self, head: bytes, data: NDArray[Any]) -> dict[str, str]:
         self._parts.append((head, data))
         return {"part": str(len(self._parts) - 1)}
+
+
+def _sparse(matrix: Any) -> dict[str, Any]:
+    """Any of SciPy's sparse types, by its coordinates."""
+    if len(matrix.shape) != 2:
+        raise TypeError(f"A sparse matrix has two axes, but this one is shaped {matrix.shape}.")
+    return {"rows": matrix.row, "columns": matrix.col, "values": matrix.data, "shape": list(matrix.shape)}
 
 
 @functools.lru_cache(256)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 # A list of arrays where sites differ in their number of labels.
 Rows = NDArray[np.float64] | list[NDArray[np.float64]]
+Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
 class TraceRow(TypedDict):
@@ -32,13 +33,31 @@ class Messages(NamedTuple):
     to_second: Rows
 
 
+class Best(NamedTuple):
+    """The k labelings of lowest energy, in order. Those that do not exist have an infinite energy and labels -1."""
+
+    labelings: NDArray[np.int32]  # k × sites
+    energies: NDArray[np.float64]  # k, or k × members
+
+
+class Changed(NamedTuple):
+    """The sites of a live model that took a new label, by flat index."""
+
+    sites: NDArray[np.int32]
+    labels: NDArray[np.int32]
+
+
 @dataclass(slots=True, eq=False)
 class Result:
-    """`labeling` and `energy` are None when the status is `infeasible` or `unknown`."""
+    """`labeling` and `energy` are None when the status is `infeasible` or `unknown`.
+
+    A stack or several sequences always have a labeling, with -1 for a member that has none. `energy` and
+    `log_partition` are then totals, and `energies`, `statuses` and `log_partitions` have one entry per member.
+    """
 
     solver: str
-    status: Literal["optimal", "feasible", "infeasible", "unknown"]
-    stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "cancelled"]
+    status: Status
+    stopped: Literal["converged", "seconds", "iterations", "gap", "energy", "memory", "cancelled"]
     labeling: NDArray[Any] | None = field(repr=False)
     energy: float | None
     lower_bound: float | None
@@ -52,22 +71,30 @@ class Result:
     approximate: bool | None = field(default=None, repr=False)
     messages: Messages | None = field(default=None, repr=False)
     reparameterization: dict[str, Any] | None = field(default=None, repr=False)
+    energies: NDArray[np.float64] | None = field(default=None, repr=False)
+    statuses: list[Status] | None = field(default=None, repr=False)
+    log_partitions: NDArray[np.float64] | None = field(default=None, repr=False)
+    best: Best | None = field(default=None, repr=False)
+    samples: NDArray[np.int32] | None = field(default=None, repr=False)
+    changed: Changed | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float | None:
         """The most by which `energy` can be above the optimum, where a bound is proved."""
-        return None if self.energy is None or self.lower_bound is None else self.energy - self.lower_bound
+        if self.energy is None or self.lower_bound is None:
+            return None
+        return 0.0 if self.energy == self.lower_bound else self.energy - self.lower_bound
 
 
 def read_result(document: dict[str, Any]) -> Result:
     optional = document.get
-    messages = optional("messages")
+    messages, best, changed = optional("messages"), optional("best"), optional("changed")
     return Result(
         document["solver"],
         document["status"],
         document["stopped"],
-        _array(document["labeling"]),
-        document["energy"],
+        _array(optional("labeling")),
+        _number(document["energy"]),
         _number(document["lower_bound"]),
         document["iterations"],
         document["seconds"],
@@ -79,6 +106,12 @@ def read_result(document: dict[str, Any]) -> Result:
         optional("approximate"),
         messages and Messages(_rows(messages["to_first"]), _rows(messages["to_second"])),
         _with_arrays(optional("reparameterization")),
+        _array(optional("energies"), np.float64),
+        optional("statuses"),
+        _array(optional("log_partitions"), np.float64),
+        best and Best(_array(best["labelings"], np.int32), _array(best["energies"], np.float64)),
+        _array(optional("samples"), np.int32),
+        changed and Changed(_array(changed["sites"], np.int32), _array(changed["labels"], np.int32)),
     )
 
 

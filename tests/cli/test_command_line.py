@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import math
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from PIL import Image
 
 from app.cli.main import main
 from app.schemas.request import TEXTBOOK_MODEL
@@ -85,6 +87,32 @@ def test_scales_and_the_other_uai_formats(run):
     assert (task, float(number)) == ("PR", pytest.approx(math.log10(25)))
 
 
+@pytest.mark.parametrize("name", ["model.lg", "model.LG.xz"])
+def test_a_file_of_logarithms_finds_evidence_named_after_its_stem(run, name):
+    saved(b"1 0 0", "model.evid")
+    result = json.loads(run("solve", saved(lzma.compress(UAI) if name.endswith("xz") else UAI, name))[1])
+    assert (result["labeling"], result["energy"]) == ([0, 2], -3)
+
+
+def test_a_request_names_the_pictures_beside_it_and_no_others(run, where):
+    Path("job/masks").mkdir(parents=True)
+    for name in ("job/masks/rough é.png", "outside.png"):
+        Image.fromarray(np.eye(2, dtype=np.uint8)).save(name)
+
+    def request(name):
+        model = {"labels": 2, "unary": {"labeling": {"part": name}, "confidence": 0.9}}
+        return saved({"model": model}, "job/request.json")
+
+    assert json.loads(run("solve", request("masks/rough é.png"), *where)[1])["labeling"] == [[1, 0], [0, 1]]
+    assert "no part named '../outside.png'" in run("solve", request("../outside.png"), *where)[2]
+    assert "Nothing refers to" in run("solve", request("masks/rough é.png"), "--part", "x=outside.png", *where)[2]
+
+
+def test_a_summary_counts_the_members_of_a_stack(run):
+    file = saved({"model": {"stacked": True, "unary": {"probs": [[[0, 0]], [[0, 1]], [[1, 0]]]}}})
+    assert "2 optimal, 1 infeasible" in run("solve", file, "-f", "summary")[1]
+
+
 def test_parts_stand_for_arrays(run, where):
     np.save("costs.npy", grid()["unary"]["costs"])
     file = saved(gzip.compress(json.dumps({"model": grid() | {"unary": {"costs": {"part": "c"}}}}).encode()), "request")
@@ -98,7 +126,8 @@ def test_the_summary_shows_names_as_text(run):
     assert r"p=ön q=\x1b[2J" in out
 
 
-FORBIDDEN = {"unary": {"costs": [[0], [0]]}, "factors": [{"sites": [0, 1], "costs": [["inf"]]}]}
+MUST_DIFFER = {"type": "table", "costs": [["inf", 0], [0, "inf"]]}
+FORBIDDEN = {"sites": 2, "labels": 1, "factors": [{"sites": [0, 1], "costs": [["inf"]]}]}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +135,7 @@ FORBIDDEN = {"unary": {"costs": [[0], [0]]}, "factors": [{"sites": [0, 1], "cost
     [
         ({"model": FORBIDDEN}, ["-s", "dp"], 4, '"infeasible"'),
         ({"model": FORBIDDEN}, ["-s", "dp", "-f", "uai"], 4, "nothing to write"),
-        ({"model": FORBIDDEN}, ["-s", "icm"], 5, '"unknown"'),
+        ({"model": TRIANGLE | {"pairwise": MUST_DIFFER}}, ["-s", "icm"], 5, '"unknown"'),
         ({"model": TRIANGLE}, ["-s", "dp"], 3, "cycle"),
         ({"model": {"sites": 10**10, "labels": 1000}}, [], 3, "labelfield: "),
         ({"model": TRIANGLE}, ["-s", "icn"], 2, "'icn' is not one of"),
