@@ -1,4 +1,7 @@
-"""PNG, JPEG and TIFF files as arrays. Pillow decodes them, once their decoded size has been reserved."""
+"""PNG, JPEG and TIFF files as arrays. Pillow decodes them, once their decoded size has been reserved.
+
+Where Pillow would change a value, the raw modes in `Image.tile` are set right. Tests hold each such case.
+"""
 
 import functools
 import io
@@ -27,6 +30,7 @@ _PILLOW_BYTES_PER_PIXEL = 8
 # TIFF tags, and the values of theirs that matter here.
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 254, 258, 339
 _THUMBNAIL, _UNSIGNED, _SIGNED = 1, 1, 2
+_NATIVE_RAW_MODES = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _PNG_DEPTH_AT = 24  # the byte of the header that holds the bits per channel
 
 
@@ -125,6 +129,7 @@ def _page(picture: Any, page: int) -> Array:
 
     picture.seek(page)
     sample_format = np.max(picture.tag_v2.get(_SAMPLE_FORMAT, _UNSIGNED)) if picture.format == "TIFF" else None
+    picture.tile = list(map(_as_libtiff_gives_it, picture.tile))
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode in ("CMYK", "YCbCr", "RGBX"):
@@ -138,6 +143,13 @@ def _page(picture: Any, page: int) -> Array:
     if picture.mode == "I" and sample_format == _UNSIGNED:
         return array.view(np.uint32)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _as_libtiff_gives_it(tile: Any) -> Any:
+    """libtiff decompresses into this machine's byte order. For some types, Pillow would swap the bytes once more."""
+    if tile.codec_name != "libtiff" or tile.args[0] not in _NATIVE_RAW_MODES:
+        return tile
+    return tile._replace(args=(_NATIVE_RAW_MODES[tile.args[0]], *tile.args[1:]))
 
 
 def _deep_colour_page(content: U8, page: int, pointer: str) -> Array:

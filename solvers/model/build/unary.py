@@ -194,7 +194,7 @@ def from_rows(rows: list[Array], scale: Scale, reserve: Reserve) -> SiteCosts:
         raise Invalid(f"Site {site} has the entry {bad.cause}", f"{pointer}/{site}") from None
 
 
-def _observations(
+def observations(
     observed: Array, shape: tuple[int, ...], weights: Array | None, mask: Array | None
 ) -> tuple[Array, Array]:
     """The data in float64 with its holes set to the mean of the rest, and each site's weight, flat."""
@@ -237,7 +237,7 @@ def from_observed(
         raise Invalid(detail, "/model/unary/sigma")
     check_size(sites, labels, 8, reserve)
     reserve(10 * observed.size + 8 * sites, "the observed data")
-    data, weights = _observations(observed, shape, weights, mask)
+    data, weights = observations(observed, shape, weights, mask)
     data, values = data.reshape(sites, -1), finite(values, "/model/unary/values").reshape(labels, -1)
     costs, rows = np.zeros((sites, labels)), 1 + _BLOCK_ENTRIES // labels
     for start in range(0, sites, rows):
@@ -256,6 +256,6 @@ def continuous(
     if not observed.ndim:
         raise Invalid("Give one number per site.", "/model/unary/observed")
     check_size(observed.size, 1, 40, reserve)
-    data, weights = _observations(observed, observed.shape, weights, mask)
+    data, weights = observations(observed, observed.shape, weights, mask)
     sites = SiteCosts(np.zeros(observed.size, np.uint8), observed.shape, 1, own=True)
     return sites, Observations(data.reshape(-1), weights * (0.5 / sigma**2), np.ones(observed.size, np.uint8))
