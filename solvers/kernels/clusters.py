@@ -1,13 +1,16 @@
 """Propagation on a cluster graph, as tables of costs that are made to agree (Jensen, Lauritzen and Olesen 1990).
 
 A *cluster* is a set of sites with a table over their labels. A *link* joins two clusters, and has a table over some
-sites that they share. At all times, for every labeling,
+sites that they share. Each table has a weight, and at all times, for every labeling,
 
-    energy = Σ clusters' tables - Σ links' tables.
+    energy = Σ clusters' weighted tables - Σ links' weighted tables.
 
 To send over a link is to sum (or minimise) the sender's table down to the link's sites, and to add the difference from
-the link's table to both the link and the receiver, which keeps that equation. Once nothing changes, every table is the
-belief about its sites. An entry that is infinite in a link is so in both its clusters, and stands for itself.
+the link's table to the link. The receiver gets that difference times the link's weight over its own, which keeps the
+equation. Once nothing changes, every table is the belief about its sites. An entry that is infinite in a link is so in
+both its clusters, and stands for itself.
+
+With all weights 1 this is belief propagation. Smaller ones give the weighted mini-buckets of Liu and Ihler (2011).
 """
 
 from typing import NamedTuple
@@ -16,7 +19,7 @@ import numpy as np
 
 from solvers.kernels.exponentials import WEIGHTLESS, cost_of, mass_of
 from solvers.kernels.terms import add, copy, fill, lowest
-from solvers.runtime.jit import F64, I32, I64, inline, kernel
+from solvers.runtime.jit import F64, I32, I64, U8, inline, kernel
 from solvers.runtime.lanes import higher, if_less, lower, span
 
 # A table is walked in blocks of about this many entries. Longer ones vectorise better, but take longer to index.
@@ -41,11 +44,17 @@ class ClusterGraph(NamedTuple):
 
     counts: I64  # by site: its number of labels
     tables: Tables
-    order: I32  # the clusters, as a forward pass visits them
-    slots: I64  # (2 · clusters + 1,): each cluster's links to earlier clusters, then those to later ones
-    links: I32  # by slot: the link's table
-    others: I32  # by slot: the cluster at its other end
+    weights: F64  # by table
     ceiling: float  # no finite entry of a link goes higher. Round a cycle of zeros they would grow without end.
+
+
+class Sends(NamedTuple):
+    """The messages of one iteration, in order. All arrays are by message."""
+
+    senders: I32
+    links: I32
+    receivers: I32
+    damped: U8
 
 
 class ClusterScratch(NamedTuple):
@@ -101,14 +110,14 @@ def _align(counts: I64, whole: I32, part: I32, scratch: ClusterScratch) -> tuple
 
 
 @inline
-def _spread(part: F64, whole: F64, block: int, blocks: int, scratch: ClusterScratch) -> None:
-    """Adds a table to an aligned larger one."""
+def _spread(part: F64, times: float, whole: F64, block: int, blocks: int, scratch: ClusterScratch) -> None:
+    """Adds a multiple of a table to an aligned larger one."""
     gathered, inner, outer = span(scratch.gathered, 0, block), scratch.inner, scratch.outer
     for number in range(blocks):
         if number == 0 or outer[number] != outer[number - 1]:
             base = outer[number]
             for index in range(block):
-                gathered[index] = part[np.uint64(base + inner[index])]
+                gathered[index] = times * part[np.uint64(base + inner[index])]
         add(gathered, span(whole, block * number, block))
 
 
@@ -149,65 +158,57 @@ def add_terms(graph: ClusterGraph, terms: Tables, homes: I32, scratch: ClusterSc
     """Adds each of a range of terms to the table of its home, a cluster that has all its sites."""
     for term in range(start, stop):
         block, blocks = _align(graph.counts, scope_of(graph.tables, homes[term]), scope_of(terms, term), scratch)
-        _spread(values_of(terms, term), values_of(graph.tables, homes[term]), block, blocks, scratch)
+        times = 1 / graph.weights[homes[term]]
+        _spread(values_of(terms, term), times, values_of(graph.tables, homes[term]), block, blocks, scratch)
 
 
 @kernel
-def pass_clusters(
-    graph: ClusterGraph, scratch: ClusterScratch, forward: bool, soft: bool, damping: float, start: int, stop: int
+def send_messages(
+    graph: ClusterGraph, sends: Sends, scratch: ClusterScratch, soft: bool, damping: float, start: int, stop: int
 ) -> float:
-    """Each cluster of `order[start:stop]`, in that order or its reverse, sends to those that come after it.
+    """Sends a range of the messages. `soft` sums probabilities, and otherwise it takes minima.
 
-    `soft` sums probabilities, and otherwise it takes minima. What goes to a hub that has several links is damped.
-    Returns the largest change that such a hub was offered, in nats.
+    Returns the largest change that a damped message would have made without its damping, in nats.
     """
-    tables, change = graph.tables, 0.0
-    for step in range(start, stop):
-        cluster = graph.order[step if forward else start + stop - 1 - step]
-        first, last = graph.slots[2 * cluster + forward], graph.slots[2 * cluster + forward + 1]
-        if first == last:
-            continue
-        costs, is_hub = values_of(tables, cluster), cluster < len(graph.counts)
-        # A hub's links are over its own site, so it has nothing to sum.
-        summing, low = soft and not is_hub, lower(lowest(costs), FAR)
-        underflowed = summing and _weigh(costs, low, scratch.masses)
-        for slot in range(first, last):
-            link, other = graph.links[slot], graph.others[slot]
-            held = values_of(tables, link)
-            fresh = span(scratch.fresh, 0, len(held))
-            if is_hub:
-                copy(costs, fresh)
-            else:
-                block, blocks = _align(graph.counts, scope_of(tables, cluster), scope_of(tables, link), scratch)
-                if underflowed or not summing:
-                    _reduce(costs, span(scratch.minima, 0, len(held)), block, blocks, scratch, False)
-                if summing:
-                    _reduce(scratch.masses, fresh, block, blocks, scratch, True)
-                    for index in range(len(fresh)):
-                        fresh[index] = cost_of(fresh[index])
-                else:
-                    copy(scratch.minima, fresh)
-                if underflowed:
-                    # Out of range, the largest term of a sum stands for all of it.
-                    for index in range(len(fresh)):
-                        fresh[index] = lower(fresh[index], scratch.minima[index] - low)
-
-            to_hub = other < len(graph.counts)
-            shared = to_hub and graph.slots[2 * other + 2] - graph.slots[2 * other] > 1
-            least, share = lower(lowest(fresh), FAR), 1 - damping if shared else 1.0
-            for index in range(len(fresh)):
-                wanted = if_less(fresh[index], np.inf, lower(fresh[index] - least, graph.ceiling), np.inf)
-                fresh[index] = share * (wanted - lower(held[index], FAR))
-            if shared:
+    tables, change, low, underflowed = graph.tables, 0.0, 0.0, False
+    for send in range(start, stop):
+        sender, link, receiver = sends.senders[send], sends.links[send], sends.receivers[send]
+        costs, held, theirs = values_of(tables, sender), values_of(tables, link), values_of(tables, receiver)
+        fresh, minima = span(scratch.fresh, 0, len(held)), span(scratch.minima, 0, len(held))
+        if sender < len(graph.counts):
+            # A hub's links are over its own site, so it has nothing to sum.
+            copy(costs, fresh)
+        else:
+            if soft and (send == start or sender != sends.senders[send - 1]):
+                low = lower(lowest(costs), FAR)
+                underflowed = _weigh(costs, low, scratch.masses)
+            block, blocks = _align(graph.counts, scope_of(tables, sender), scope_of(tables, link), scratch)
+            if underflowed or not soft:
+                _reduce(costs, minima if soft else fresh, block, blocks, scratch, False)
+            if soft:
+                _reduce(scratch.masses, fresh, block, blocks, scratch, True)
                 for index in range(len(fresh)):
-                    if held[index] < np.inf:
-                        change = higher(change, abs(fresh[index]) / share - _FORGIVEN * held[index])
-            add(fresh, held)
-            if to_hub:
-                add(fresh, values_of(tables, other))
-            else:
-                block, blocks = _align(graph.counts, scope_of(tables, other), scope_of(tables, link), scratch)
-                _spread(fresh, values_of(tables, other), block, blocks, scratch)
+                    fresh[index] = cost_of(fresh[index])
+            if underflowed:
+                # Out of range, the largest term of a sum stands for all of it.
+                for index in range(len(fresh)):
+                    fresh[index] = lower(fresh[index], minima[index] - low)
+
+        least, share = lower(lowest(fresh), FAR), 1 - damping if sends.damped[send] else 1.0
+        for index in range(len(fresh)):
+            wanted = if_less(fresh[index], np.inf, lower(fresh[index] - least, graph.ceiling), np.inf)
+            fresh[index] = share * (wanted - lower(held[index], FAR))
+        for index in range(len(fresh) if sends.damped[send] else 0):
+            if held[index] < np.inf:
+                change = higher(change, abs(fresh[index]) / share - _FORGIVEN * held[index])
+        add(fresh, held)
+        times = graph.weights[link] / graph.weights[receiver]
+        if receiver < len(graph.counts):
+            for index in range(len(fresh)):
+                theirs[index] += times * fresh[index]
+        else:
+            block, blocks = _align(graph.counts, scope_of(tables, receiver), scope_of(tables, link), scratch)
+            _spread(fresh, times, theirs, block, blocks, scratch)
     return change
 
 

@@ -1,28 +1,82 @@
-"""Which method answers the questions of `Run.include` on a factor graph."""
+"""Which method answers the questions of `Run.include` on a factor graph.
 
+The answer is exact or refused, unless the request says `approximate`. Then the exact method is tried if it is expected
+to fit, and `solvers.strategies.estimating` takes over if it is not, or if it turns out not to.
+"""
+
+import dataclasses
+import time
+from collections.abc import Generator
+from contextlib import suppress
+
+from solvers.algorithms.approximate.timing import ending_early
 from solvers.algorithms.forests import rooted
-from solvers.engine.progress import Steps
-from solvers.engine.run import Run
+from solvers.engine.progress import Progress, Steps
+from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
-from solvers.engine.stages import relay
-from solvers.errors import Unsupported
+from solvers.engine.stages import relay, stage
+from solvers.errors import TooLarge, Unsupported
 from solvers.methods.dp import Dp
-from solvers.methods.elimination import Elimination
-from solvers.model.model import Model
+from solvers.methods.elimination import Elimination, exact_cost
+from solvers.model.model import Array, Model
+from solvers.strategies.estimating import ESTIMABLE, estimating, estimating_memory, reading_seconds
+
+# Shares of the time that is left. Planning is cut off after the first. Elimination is tried if it expects to need less
+# than the second, and is cut off after the third. Higher ones give more exact answers, and poorer estimates where the
+# attempt fails.
+_PLANNING_SHARE, _EXPECTED_SHARE, _ATTEMPT_SHARE = 0.3, 0.6, 0.85
 
 
 def answering_memory(model: Model, run: Run) -> int:
-    return _exact_method(model, run).memory(model, run)
+    return estimating_memory(model, run) if _may_estimate(run) else _exact_method(model, run).memory(model, run)
 
 
 def answering(model: Model, run: Run) -> Steps:
-    return relay(_exact_method(model, run), model, run)
+    if not _may_estimate(run):
+        yield from relay(_exact_method(model, run), model, run)
+        return
+    is_answered, labeling = yield from _exact_attempt(model, run)
+    if not is_answered:
+        yield from stage("estimates", estimating(model, run, labeling), run)
+
+
+def _may_estimate(run: Run) -> bool:
+    """`best`, `maximize` and messages have no estimates. Where they are in reach, so is all else."""
+    return run.questions.approximate and run.include <= ESTIMABLE
 
 
 def _exact_method(model: Model, run: Run) -> Solver:
-    if rooted(model):
+    if rooted(model) and "maximize" not in run.include:
         return Dp()
     if not run.include <= Elimination.provides:
         detail = "Exact messages and reparameterizations need a graph without cycles. trws gives its own messages."
+        if rooted(model):
+            detail = "`maximize` cannot be asked together with messages or a reparameterization."
         raise Unsupported(detail, "/include")
     return Elimination()
+
+
+def _exact_attempt(model: Model, run: Run) -> Generator[Progress, None, tuple[bool, Array | None]]:
+    """Yields nothing but a whole exact answer. Returns whether it did, and any labeling that it found on the way."""
+    method, labeling = _exact_method(model, run), None
+    # The estimates that follow a failed attempt need this long at the very least.
+    early = ending_early(run, min(reading_seconds(model, run), max(0.0, run.seconds_left) / 4))
+    if isinstance(method, Elimination):
+        if not _should_fit(model, early):
+            return False, None
+        early = ending_early(early, (1 - _ATTEMPT_SHARE) * early.seconds_left)
+    with suppress(Stopped, TooLarge):
+        for progress in relay(method, model, early):
+            if progress.proved:
+                yield progress
+                return True, None
+            labeling = progress.labeling
+    return False, labeling
+
+
+def _should_fit(model: Model, run: Run) -> bool:
+    # The planner fits its effort and its slices to the deadline, so it is shown the real one and stopped another way.
+    cutoff = time.perf_counter() + _PLANNING_SHARE * run.seconds_left
+    planning = dataclasses.replace(run, cancelled=lambda: time.perf_counter() > cutoff or run.cancelled())
+    cost = exact_cost(model, planning)
+    return cost.seconds <= _EXPECTED_SHARE * run.seconds_left and cost.memory <= run.memory.available

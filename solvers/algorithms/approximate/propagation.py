@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +19,18 @@ from solvers.kernels.clusters import (
     ClusterScratch,
     Tables,
     add_terms,
-    pass_clusters,
+    send_messages,
     soft_minima,
 )
 from solvers.model.build.cliques import Cliques
 from solvers.model.model import Array, Model, starts_of
-from solvers.model.traits import grouped
 from solvers.runtime.jit import F64, I32, I64
 
 # A link's entries stop at this many times a moderate cost. Higher would settle conflicts between larger costs in one
 # step, but lets a cycle of zeros drive them further from where they belong.
 _CEILING = 1e4
 # The work of sending over a link: for each entry of either cluster, and for the link itself.
-_ENTRY_WORK = 1.0
+_ENTRY_WORK = 0.7
 _LINK_WORK = 60.0
 
 
@@ -80,31 +78,35 @@ def propagation_memory(sizes: F64) -> int:
     return int(8 * sizes.sum() + 32 * sizes.max() + 96 * len(sizes))
 
 
-def iteration_work(join: JoinGraph, sizes: F64) -> float:
-    return float(2 * (_ENTRY_WORK * sizes[join.ends].sum() + _LINK_WORK * len(join.ends)))
+def message_work(join: JoinGraph, sizes: F64) -> F64:
+    """The work of each message of an iteration."""
+    return _ENTRY_WORK * (sizes.take(join.sends.senders) + sizes.take(join.sends.receivers)) + _LINK_WORK
 
 
 class Propagation:
-    """The tables of a join graph. `soft` makes them sum probabilities, and otherwise they take minima."""
+    """The tables of a join graph. `soft` makes them sum probabilities, and otherwise they take minima.
 
-    def __init__(self, terms: WrittenTerms, join: JoinGraph, soft: bool, run: Run) -> None:
+    `caution` is that of `JoinGraph.weights`.
+    """
+
+    def __init__(self, terms: WrittenTerms, join: JoinGraph, soft: bool, run: Run, caution: float = 0.0) -> None:
         self.terms, self.join, self._soft = terms, join, soft
         counts = terms.counts
         sizes = join.sizes(counts)
         run.reserve(propagation_memory(sizes), "the beliefs")
         table_starts = starts_of(sizes.astype(np.int64))
         tables = Tables(join.starts, join.sites, table_starts, np.zeros(table_starts[-1]))
-        self.graph = ClusterGraph(counts, tables, join.order, *_slots(join), terms.ceiling)
+        weights = join.weights(caution)
+        self.graph = ClusterGraph(counts, tables, weights, terms.ceiling)
         self.beliefs = tables.values[: len(terms.costs)]  # the hubs' tables, shaped like the unary costs
         self.beliefs[:] = terms.costs
 
         block, largest = max(BLOCK, int(counts.max())), int(sizes.max())
         indices = np.zeros(len(counts), np.int64), np.empty(block, np.int64)
         self._scratch = ClusterScratch(*indices, np.empty(block), np.empty(largest, np.int64), *np.empty((3, largest)))
-        link_work = np.repeat(_ENTRY_WORK * sizes[join.ends].sum(axis=1) + _LINK_WORK, 2)
-        cluster_work = np.bincount(join.ends.reshape(-1), link_work, len(join.order))
-        self.pass_work = iteration_work(join, sizes) / 2
-        self._passes, self._all_tables = _chunks(cluster_work[join.order]), _chunks(2 * sizes + 20)
+        work = message_work(join, sizes)
+        self.pass_work = float(work.sum()) / 2
+        self._all_sends, self._all_tables = _chunks(work), _chunks(2 * sizes + 20)
         for start, stop in _chunks(sizes[join.homes] + _LINK_WORK):
             run.check()
             add_terms(self.graph, Tables(*terms.cliques), join.homes, self._scratch, start, stop)
@@ -112,11 +114,10 @@ class Propagation:
     def iterate(self, run: Run, damping: float) -> float:
         """A forward and a backward pass. Returns the largest change that a site was offered, in nats."""
         change = 0.0
-        for forward in (True, False):
-            send = partial(pass_clusters, self.graph, self._scratch, forward, self._soft, damping)
-            for start, stop in self._passes if forward else reversed(self._passes):
-                run.check()
-                change = max(change, send(start, stop))
+        for start, stop in self._all_sends:
+            run.check()
+            latest = send_messages(self.graph, self.join.sends, self._scratch, self._soft, damping, start, stop)
+            change = max(change, latest)
         return change
 
     def lean_towards(self, labeling: Array, run: Run) -> None:
@@ -139,20 +140,13 @@ class Propagation:
         Z is the sum over labelings of the product of the clusters' masses over that of the links'. The estimate puts
         each table's total mass in place of its entry. It is -inf only if the zeros prove that nothing is allowed.
         """
-        minima, clusters = np.empty(len(self.join.starts) - 1), len(self.join.order)
+        minima, clusters = np.empty(len(self.join.starts) - 1), self.join.clusters
         for start, stop in self._all_tables:
             soft_minima(self.graph.tables, self._scratch.masses, minima, start, stop)
         if minima.max() == np.inf:
             return -math.inf
+        minima *= self.graph.weights
         return float(minima[clusters:].sum() - minima[:clusters].sum() - self.terms.constant)
-
-
-def _slots(join: JoinGraph) -> tuple[I64, I32, I32]:
-    """The `slots`, `links` and `others` of a `ClusterGraph`."""
-    clusters, ranks = len(join.order), np.argsort(join.order)
-    own, other = join.ends.reshape(-1), join.ends[:, ::-1].reshape(-1)
-    slots, halves = grouped((2 * own + (ranks[own] < ranks[other])).astype(np.int32), 2 * clusters)
-    return slots, (clusters + halves // 2).astype(np.int32), other.take(halves)
 
 
 def _chunks(work: Array) -> list[tuple[int, int]]:
