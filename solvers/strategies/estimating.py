@@ -56,7 +56,7 @@ Stage = Callable[[Estimates, Run], Iterator[None]]
 
 
 @dataclass(frozen=True)
-class _Search(Solver):
+class _Portfolio(Solver):
     """What `auto` does when it is asked for nothing but a labeling."""
 
     name = "auto"
@@ -139,7 +139,7 @@ def _is_small(model: Model, run: Run) -> bool:
 
 
 def _search(estimates: Estimates, run: Run) -> Iterator[None]:
-    solution = solve(estimates.model, _Search(), with_share(run, 1.0))
+    solution = solve(estimates.model, _Portfolio(), with_share(run, 1.0))
     bound = solution.energy if solution.status == "optimal" else solution.lower_bound
     estimates.offer(solution.labeling, bound)
     yield

@@ -30,8 +30,8 @@ _CROWDED = 48
 Scope = frozenset[int]
 
 
-class _Group(NamedTuple):
-    """A mini-bucket. Tables are numbered: the model's cliques, and then each group's sum."""
+class _MiniBucket(NamedTuple):
+    """A group of tables. They are numbered: the model's cliques, and then each group's sum."""
 
     scope: Scope
     tables: list[int]
@@ -66,7 +66,7 @@ class _Remainder:
         near = self._near[site]
         return sum(len(near - self._near[other]) for other in near)
 
-    def buckets(self, run: Run) -> dict[int, list[_Group]]:
+    def buckets(self, run: Run) -> dict[int, list[_MiniBucket]]:
         """Each site's groups, in the order of elimination."""
         for clique, (start, stop) in enumerate(itertools.pairwise(self._starts)):
             run.check()
@@ -76,7 +76,7 @@ class _Remainder:
             self._survey(site)
         scores = [self._score(site) for site in sites]
         queue = sorted(zip(scores, sites, strict=True))
-        done: dict[int, list[_Group]] = {}
+        done: dict[int, list[_MiniBucket]] = {}
         while queue:
             score, site = queue[0]
             if site in done or score != scores[site]:
@@ -99,21 +99,21 @@ class _Remainder:
         for site in scope:
             self._buckets[site][table] = scope
 
-    def _eliminate(self, site: int) -> list[_Group]:
+    def _eliminate(self, site: int) -> list[_MiniBucket]:
         bucket = self._buckets[site].copy()
         for table, scope in bucket.items():
             for other in scope:
                 del self._buckets[other][table]
         fits = bucket and self._reach[site] <= self._most_bits
-        groups = [_Group(self._near[site], list(bucket))] if fits else self._grouped(bucket)
+        groups = [_MiniBucket(self._near[site], list(bucket))] if fits else self._grouped(bucket)
         for group in groups:
             self._enter(self._tables, group.scope - {site})
             self._tables += 1
         return groups
 
-    def _grouped(self, bucket: dict[int, Scope]) -> list[_Group]:
+    def _grouped(self, bucket: dict[int, Scope]) -> list[_MiniBucket]:
         """Largest first, each table joins the group that it enlarges least, or starts one if it fits in none."""
-        groups: list[_Group] = []
+        groups: list[_MiniBucket] = []
         for table in sorted(bucket, key=lambda table: -self._bits_of(bucket[table])):
             chosen, least = None, math.inf
             for index in range(max(0, len(groups) - _OPEN_GROUPS), len(groups)):
@@ -121,7 +121,7 @@ class _Remainder:
                 if growth < least and (growth == 0 or self._bits_of(groups[index].scope) + growth <= self._most_bits):
                     chosen, least = index, growth
             if chosen is None:
-                groups.append(_Group(bucket[table], [table]))
+                groups.append(_MiniBucket(bucket[table], [table]))
             else:
                 groups[chosen].tables.append(table)
                 groups[chosen] = groups[chosen]._replace(scope=groups[chosen].scope | bucket[table])
