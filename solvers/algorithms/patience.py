@@ -1,61 +1,99 @@
 """When more work is not worth the wait.
 
-The rule reads only differences of energies, as shares of the energy's excess over the sum of every term's minimum, and
-counts work instead of time. So it gives the same answer when costs are shifted or scaled, and on any machine.
+The rules read only differences of energies, as shares of the excess: the energy less the sum of every term's minimum.
+They count work instead of time. So they give the same answer when costs are shifted or scaled, and on any machine.
 """
 
 import math
 
+from solvers.engine.work import SECOND
 from solvers.model.model import Model
 from solvers.model.traits import cost_range
 
-# After this much work, about half a second's, doubling the run must gain this share of the excess. The share asked for
-# grows with the work, so small models run until they are solved and large ones stop early.
-_WORK = 5e8
-_WORTHWHILE_GAIN = 5e-4
-# The gap has stalled when doubling the run narrows it by less than this share.
-_STALLED_GAIN = 0.02
-_CLOSING_GAIN = 0.2
-_LEAST_ITERATIONS = 12
+# The share of the excess that a second of work must gain. Small models thus run until they are solved, and large ones
+# stop early. Half as much would keep a two-megapixel picture waiting about a fifth longer.
+WORTHWHILE_PACE = 1e-3 / SECOND
+# A bound is a useful certificate once the gap is about this share of the excess. Raising one that is ten times as far
+# off is worth a tenth as much.
+_USEFUL_GAP = 2e-3
+# The gap has stalled when doubling the run narrows it by less than the first share, and is closing above the second.
+_STALLED_GAIN, _CLOSING_GAIN = 0.02, 0.2
+# Labelings improve by leaps, so fewer iterations say little about the next, unless the gap leaves no room for a leap.
+_LEAST_ITERATIONS, _LEAST_WHEN_NEAR, _NEAR = 12, 3, 0.01
+# A wait that nobody notices, so it is spent on the chance of a proof.
+_FREE_WORK = 0.1 * SECOND
+# Without any allowed labeling there is no gap to follow, so the search for one ends after this many iterations.
+_MOST_IN_VAIN = 200
 
 
 class Patience:
-    """Follows the gap of a method whose iterations all cost `work`, in label entries passed along an edge."""
+    """Follows the energy and the bound of a method, and expects of the next doubling of its run what the last gave."""
 
-    def __init__(self, model: Model, work: float) -> None:
-        self._floor, self._work = cost_range(model).floor, work
+    def __init__(self, model: Model, work: float = 0.0) -> None:
+        """`work` has been spent already."""
+        self.work, self._floor = work, cost_range(model).floor
         self._energies: list[float] = []
         self._bounds: list[float] = []
 
-    def note(self, energy: float, bound: float) -> None:
+    def note(self, energy: float, bound: float, work: float = 0.0) -> None:
+        """Records an iteration."""
         self._energies.append(energy)
         self._bounds.append(max(bound, self._bounds[-1]) if self._bounds else bound)
+        self.work += work
+
+    def overtaken(self, energy: float) -> None:
+        """Another method has reached this energy, so this one's gains above it promise nothing."""
+        self._energies = [min(earlier, energy) for earlier in self._energies]
+
+    @property
+    def iterations(self) -> int:
+        return len(self._energies)
 
     @property
     def gap(self) -> float:
         return self._energies[-1] - self._bounds[-1]
 
-    def _recent_gain(self) -> float:
-        """How much the second half of the run has narrowed the gap."""
-        if len(self._energies) < _LEAST_ITERATIONS:
-            return math.inf
-        middle = len(self._energies) // 2
-        found = self._energies[middle] - self._energies[-1] if self._energies[-1] < math.inf else 0.0
-        return found + self._bounds[-1] - self._bounds[middle]
+    @property
+    def excess(self) -> float:
+        return self._energies[-1] - self._floor
+
+    @property
+    def _middle(self) -> int:
+        return max(0, self.iterations // 2 - 1)
+
+    @property
+    def found(self) -> float:
+        """How much the second half of the run has lowered the energy."""
+        return self._energies[self._middle] - self._energies[-1] if self._energies[-1] < math.inf else 0.0
+
+    @property
+    def raised(self) -> float:
+        """How much it has raised the bound."""
+        return self._bounds[-1] - self._bounds[self._middle]
+
+    @property
+    def decay(self) -> float:
+        """The share of the gap that it has left."""
+        before = self.gap + self.found + self.raised
+        return self.gap / before if 0 < before < math.inf else 1.0
 
     @property
     def stalled(self) -> bool:
-        return self._recent_gain() <= _STALLED_GAIN * self.gap < math.inf or (
-            len(self._energies) > 200 and self.gap == math.inf
-        )
+        if self.gap == math.inf:
+            return self.iterations > _MOST_IN_VAIN
+        return self.iterations >= _LEAST_ITERATIONS and self.found + self.raised <= _STALLED_GAIN * self.gap
 
     @property
     def closing(self) -> bool:
         """Whether a few more doublings at this pace would close the gap."""
-        middle = len(self._bounds) // 2
-        return self._bounds[-1] - self._bounds[middle] >= _CLOSING_GAIN * self.gap
+        return self.raised >= _CLOSING_GAIN * self.gap
 
     @property
     def exhausted(self) -> bool:
-        share = _WORTHWHILE_GAIN * len(self._energies) * self._work / _WORK
-        return self.gap < math.inf and self._recent_gain() <= share * (self._energies[-1] - self._floor)
+        """Whether doubling the run is unlikely to be worth its work."""
+        gap, excess = self.gap, self.excess
+        least = _LEAST_WHEN_NEAR if gap <= _NEAR * excess else _LEAST_ITERATIONS
+        if gap == math.inf or self.iterations < least or self.work < _FREE_WORK:
+            return False
+        usefulness = min(1.0, _USEFUL_GAP * excess / gap) if gap > 0 else 1.0
+        return (self.found + usefulness * self.raised) * self.decay <= WORTHWHILE_PACE * self.work * excess

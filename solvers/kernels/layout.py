@@ -11,8 +11,8 @@ from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
 from solvers.kernels.graph import counts_to_starts
 from solvers.kernels.terms import Graph, UnaryCosts, add, fill, link, lowest, slots, unary_row
 from solvers.kernels.trws import SweepPlan
-from solvers.runtime.jit import F32, F64, I32, I64, Floats, kernel
-from solvers.runtime.lanes import LANES, lower, span
+from solvers.runtime.jit import F32, F64, I32, I64, U8, Floats, kernel
+from solvers.runtime.lanes import LANES, lower, span, viewed
 
 
 @kernel
@@ -104,39 +104,83 @@ def load_costs(
 
 
 @kernel
-def load_weights(graph: Graph, sites: I32, scale: float, least: float, weights: F32) -> None:
-    """Fills (node, direction, lane) with a grid's scaled weights, or 0 where there is no edge or one below `least`."""
+def invert(cells: I32, sites: I32, start: int, stop: int) -> None:
+    for site in range(start, stop):
+        sites[np.uint32(cells[site])] = site
+
+
+@kernel
+def load_weights(
+    graph: Graph, sites: I32, scale: float, least: float, most: float, weights: F32, used: U8, start: int, stop: int
+) -> None:
+    """Fills a range of `weights` (node, direction, lane), which start at 0, with a grid's scaled weights.
+
+    Those smaller than `least` are left out, and those above `most` are lowered to it. `used` (node, direction)
+    is set where a lane has an edge.
+    """
     directions = len(graph.steps)
-    for cell in range(len(sites)):
-        for direction in range(directions):
-            weight = scale * link(graph, sites[cell], 2 * direction)[2] if sites[cell] >= 0 else 0.0
-            weights[((cell // LANES) * directions + direction) * LANES + cell % LANES] = weight * (abs(weight) >= least)
+    for cell in range(start * LANES, stop * LANES):
+        site, first = sites[cell], (cell // LANES) * directions
+        for direction in range(directions if site >= 0 else 0):
+            weight = scale * graph.weights[np.uint64(site * graph.weights_per_site + direction)]
+            if (graph.links[np.uint32(site)] >> (2 * direction)) & 1 and abs(weight) >= least:
+                weights[np.uint64((first + direction) * LANES + cell % LANES)] = min(weight, most)
+                used[np.uint64(first + direction)] = 1
+
+
+@kernel
+def sum_weights(graph: Graph) -> tuple[float, float]:
+    """The sum of the edges' weights, and of the magnitudes of the negative ones."""
+    every: Tally = EMPTY_TALLY
+    negative = 0.0
+    for site in range(graph.sites):
+        for slot in range(slots(graph, site)):
+            other, _, weight, first = link(graph, site, slot)
+            if other >= 0 and first:
+                every, negative = tallied(every, weight, 1.0), negative - min(weight, 0.0)
+    return tally_value(every), negative
 
 
 @kernel
 def sum_rows(unary: UnaryCosts, targets: I32, sums: F64, scratch: F64, start: int, stop: int) -> None:
-    """Adds each site's row to the row of `sums` that `targets` names."""
+    """Adds each site's row to the row of `sums` that `targets` names, unless that is -1."""
     for site in range(start, stop):
-        add(unary_row(unary, site, scratch), span(sums, targets[site] * unary.labels, unary.labels))
+        if targets[site] >= 0:
+            row = unary_row(unary, site, scratch)
+            add(row, span(sums, targets[site] * unary.labels, len(row)))
+
+
+class Generation(NamedTuple):
+    """What `inherit` needs of a grid."""
+
+    messages: F32  # (node, direction, label, lane)
+    weights: F32  # (node, direction, lane)
+    labels: int
+    directions: int
+    narrow: bool
 
 
 @kernel
-def inherit(
-    coarse: F32, coarse_weights: F32, parents: I32, messages: F32, weights: F32, directions: int, start: int, stop: int
-) -> None:
-    """Gives each cell in a range of nodes the messages of its parent cell, in proportion to their edges' weights."""
-    labels = len(messages) // len(weights)
+def inherit(coarse: Generation, fine: Generation, parents: I32, sites: I32, start: int, stop: int) -> None:
+    """Gives each cell in a range of nodes the messages of its site's parent cell, in proportion to their weights."""
+    labels, directions = fine.labels, fine.directions
+    coarse_shorts, fine_shorts = viewed(coarse.messages, np.uint16), viewed(fine.messages, np.uint16)
     for cell in range(start * LANES, stop * LANES):
-        parent = parents[cell]
-        for direction in range(directions if parent >= 0 else 0):
-            own, theirs = (cell // LANES) * directions + direction, (parent // LANES) * directions + direction
-            weight, parent_weight = weights[own * LANES + cell % LANES], coarse_weights[theirs * LANES + parent % LANES]
-            if weight * parent_weight > 0:
-                source = span(coarse, theirs * labels * LANES + parent % LANES, (labels - 1) * LANES + 1)
-                target = span(messages, own * labels * LANES + cell % LANES, (labels - 1) * LANES + 1)
-                ratio = weight / parent_weight
-                for label in range(labels):
-                    target[label * LANES] = source[label * LANES] * ratio
+        parent = parents[sites[cell]] if sites[cell] >= 0 else -1
+        if parent < 0:
+            continue
+        own, theirs = (cell // LANES) * directions * LANES, (parent // LANES) * directions * LANES
+        target, source = np.uint64(own * labels + cell % LANES), np.uint64(theirs * labels + parent % LANES)
+        if fine.narrow:
+            for step in range(0, directions * labels * LANES, LANES):
+                fine_shorts[target + np.uint64(step)] = coarse_shorts[source + np.uint64(step)]
+            continue
+        for first in range(0, directions * LANES, LANES):
+            weight = fine.weights[own + first + cell % LANES]
+            parent_weight = coarse.weights[theirs + first + parent % LANES]
+            ratio = weight / parent_weight if parent_weight > 0 else np.float32(0)
+            for step in range(first * labels, (first + LANES) * labels, LANES):
+                fine.messages[target + np.uint64(step)] = coarse.messages[source + np.uint64(step)] * ratio
 
 
 @kernel
@@ -147,6 +191,6 @@ def gather_rows(values: Floats, starts: I64, stride: int, scale: float, out: F64
 
 
 @kernel
-def read_labeling(labels: Floats, cells: I32, labeling: I32) -> None:
-    for site in range(len(labeling)):
+def read_labeling(labels: Floats, cells: I32, labeling: I32, start: int, stop: int) -> None:
+    for site in range(start, stop):
         labeling[site] = labels[np.uint32(cells[site])]

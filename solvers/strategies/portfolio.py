@@ -1,24 +1,31 @@
-"""Which methods run on a discrete model, and in what order. The choice reads the model's structure and nothing else."""
+"""Which methods run on a discrete model, and in what order. The choice reads its structure and the memory limit."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from solvers.algorithms.convex import jumps, parabolas
+from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.exact.buckets import QUICK_WORK
 from solvers.algorithms.exact.proof import Proof
 from solvers.algorithms.forests import rooted
 from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
+from solvers.algorithms.passing.slabs import in_slabs, slab_memory, slab_thickness
 from solvers.algorithms.patience import Patience
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run, Stopped
+from solvers.engine.solver import Solver
 from solvers.engine.stages import relay, stage
-from solvers.errors import Refusal
+from solvers.errors import Refusal, TooLarge
 from solvers.methods.dp import Dp
 from solvers.methods.elimination import Elimination, sweep_bits
 from solvers.methods.graph_cut import GraphCut
 from solvers.methods.icm import Icm
-from solvers.methods.trws import Reweighting, Trws
+from solvers.methods.trws import messages_memory
 from solvers.model.model import Model
 from solvers.model.traits import cost_range, table_entries
+from solvers.strategies.turns import Turns, smooths, turns_memory
 
 # Up to this size a model is always worth a try at elimination and at a proof.
 _SMALL_SITES = 3000
@@ -30,28 +37,53 @@ _SMALL_GAP = 0.01
 
 def portfolio(model: Model, run: Run, insists: bool) -> Steps:
     """`insists` goes on until the optimum is proved; otherwise it ends when more work is not worth the wait."""
-    if rooted(model):
-        yield from relay(Dp(), model, run)
-    elif not GraphCut().objection(model):
-        yield from relay(GraphCut(), model, run)
+    if method := _exact_method(model, run):
+        yield from relay(method, model, run)
+    elif not model.factor_count and reweighting_memory(model) > run.memory.available:
+        yield from _in_little_memory(model, run)
     elif _may_be_narrow(model) and Elimination().is_quick(model, run):
         yield from relay(Elimination(), model, run)
-    elif parabolas(model):
+    elif parabolas(model) and 2 * cut_memory(model) <= run.memory.available:
         yield from stage("jumps", jumps(model, run), run)
     elif model.factor_count:
+        run.reserve(Icm().memory(model, run), "icm")
         best = Incumbent(model, run)
         yield from stage("icm", best.descend(best.sweep), run)
-        yield from _prove(Proof(best, insists).steps(), run)
+        with _stopping_for_memory():
+            yield from stage("proof", Proof(best, insists).steps(), run)
     else:
         yield from _pairwise(model, run, insists)
 
 
 def portfolio_memory(model: Model, run: Run) -> int:
-    """The estimate of the first method that `portfolio` would run."""
-    for method in (Dp(), GraphCut(), Trws()):
-        if not method.objection(model):
-            return method.memory(model, run)
-    return Icm().memory(model, run)
+    """What `portfolio` takes of the memory that is available, or needs at the least. A proof may take more."""
+    if method := _exact_method(model, run):
+        return method.memory(model, run)
+    if model.factor_count:
+        return Icm().memory(model, run)
+    if reweighting_memory(model) <= run.memory.available:
+        return turns_memory(model, run)
+    labeling = Icm().memory(model, run)
+    thickness = slab_thickness(model, run.memory.available - labeling)
+    return labeling + (slab_memory(model, thickness) if thickness else 0)
+
+
+def _exact_method(model: Model, run: Run) -> Solver | None:
+    """The method that solves a model of this structure outright, if there is one and it fits in memory."""
+    method = Dp() if rooted(model) else None if GraphCut().objection(model) else GraphCut()
+    return method if method and method.memory(model, run) <= run.memory.available else None
+
+
+def _in_little_memory(model: Model, run: Run) -> Steps:
+    """A good labeling without a bound is better than a refusal."""
+    run.reserve(Icm().memory(model, run), "icm")
+    best = Incumbent(model, run)
+    if thickness := slab_thickness(model, run.memory.available):
+        with suppress(TooLarge):
+            yield from stage("trws", in_slabs(best, thickness), run)
+            raise Stopped("memory")
+    yield from stage("icm", best.descend(best.sweep), run)
+    raise Stopped("memory")
 
 
 def _may_be_narrow(model: Model) -> bool:
@@ -67,20 +99,27 @@ def _pairwise(model: Model, run: Run, insists: bool) -> Steps:
     def enough(patience: Patience) -> bool:
         return (patience.stalled and provable) if insists else (patience.stalled or patience.exhausted)
 
-    run.reserve(Trws().memory(model, run), "trws")
-    passing = Reweighting(model, run)
-    yield from stage("trws", passing.steps(enough), run)
-    energy = passing.best.energy
-    far = energy - (passing.bound or 0.0) >= _SMALL_GAP * (energy - cost_range(model).floor)
-    if provable and (insists or far or model.sites <= _SMALL_SITES):
-        proof, messages = Proof(passing.best, insists), passing.messages(run)
+    with run.memory.scope():
+        passing = Reweighting(model, run)
+        yield from Turns(passing, enough).steps()
+        best = passing.best
+        far = best.energy - (passing.bound or 0.0) >= _SMALL_GAP * (best.energy - cost_range(model).floor)
+        # Where edges smooth, expansion has done what the proof's search could, and the gap is the bound's.
+        if not provable or not (insists or model.sites <= _SMALL_SITES or (far and not smooths(model))):
+            return
+        with _stopping_for_memory():
+            run.reserve(messages_memory(model), "the messages")
+        messages = passing.messages(run)
         del passing
-        yield from _prove(proof.steps(messages), run)
+    with _stopping_for_memory():
+        run.reserve(Icm().memory(model, run) + messages.to_first.nbytes + messages.to_second.nbytes, "the messages")
+        yield from stage("proof", Proof(best, insists).steps(messages), run)
 
 
-def _prove(steps: Steps, run: Run) -> Steps:
-    """There is a labeling by now, so a lack of memory ends the run and does not refuse it."""
+@contextmanager
+def _stopping_for_memory() -> Iterator[None]:
+    """Once there is a labeling, a lack of memory ends the run and does not refuse it."""
     try:
-        yield from stage("proof", steps, run)
+        yield
     except Refusal:
         raise Stopped("memory") from None

@@ -9,9 +9,11 @@ from solvers.kernels.trws import SweepPlan
 from solvers.model.traits import grouped
 from solvers.runtime.jit import I32, I64
 
+# More parts can use more cores, but each border between them holds up messages for an iteration.
 _MOST_PARTS = 8
-# A part is at least this much work, and this many times as long as the reach of an edge.
-_LEAST_PART_WORK = 400_000
+# A part is at least this much work, to be worth a thread, and this many times as long as the reach of an edge, so that
+# few nodes are separators.
+_LEAST_PART_WORK = 250_000
 _LEAST_PART_LENGTH = 32
 
 
@@ -25,7 +27,7 @@ class Schedule(NamedTuple):
     groups: I64  # where each part starts in `order`, then where the separators start and end
 
 
-def schedule(nodes: int, ends: I32, work: int) -> Schedule:
+def schedule(nodes: int, ends: I32, work: float) -> Schedule:
     """Cuts nodes, numbered so that neighbours lie close, into equal runs. An edge's later end separates them."""
     early, late = np.minimum(ends[::2], ends[1::2]), np.maximum(ends[::2], ends[1::2])
     reach = 2 * float((late - early).mean()) if len(ends) else 1.0
@@ -37,8 +39,7 @@ def schedule(nodes: int, ends: I32, work: int) -> Schedule:
     return Schedule(order, starts)
 
 
-def plan_for(order: I32, rows: I64, links: Links, labels: int, ceiling: float) -> tuple[SweepPlan, I32]:
-    """Also returns each slot's place in `links.ends`."""
+def plan_for(order: I32, rows: I64, links: Links, labels: int, ceiling: float) -> SweepPlan:
     count = links.ends.size
     plan = SweepPlan(
         order,
@@ -51,6 +52,5 @@ def plan_for(order: I32, rows: I64, links: Links, labels: int, ceiling: float) -
         labels=labels,
         ceiling=ceiling,
     )
-    positions = np.empty(count, np.int32)
-    link_nodes(plan, links, np.empty_like(order), positions)
-    return plan, positions
+    link_nodes(plan, links, np.empty_like(order), np.empty(count, np.int32))
+    return plan

@@ -1,0 +1,112 @@
+"""TRW-S and expansion moves in turns, with the work going to whichever is gaining.
+
+Messages carry evidence a few sites further in each iteration. Where smoothing is weak that is far enough, and TRW-S
+closes the gap at a fraction of the work of a cut. Where it is strong, regions are wide and TRW-S crawls, while a cut
+moves a whole region at once. Only TRW-S gives a bound, so it always has a turn.
+"""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from solvers.algorithms.expansions import Expansions, expansions_memory, is_metric
+from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, reweighting_memory
+from solvers.algorithms.passing.units import edge_range, typical_unary
+from solvers.algorithms.patience import WORTHWHILE_PACE, Patience
+from solvers.engine.progress import Steps
+from solvers.engine.run import Run
+from solvers.engine.stages import stage
+from solvers.errors import Refusal
+from solvers.kernels.terms import TABLE
+from solvers.model.model import Model
+from solvers.model.traits import cost_range
+
+# Expansion goes first where a site's edges together outweigh its evidence this many times. Below it, TRW-S is the
+# quicker to the same energy on most pictures of the sweep benchmark.
+_STRONG_SMOOTHING = 30
+# What offering a label to a site is expected to cost, for each of its cliques, once the labeling is good.
+_OFFER_WORK = 15
+# TRW-S is crawling if, given the work of two cycles of expansion, it would still leave this share of the excess open.
+_CRAWLING_GAP = 0.015
+# The share of the gap that a cycle is expected to win, after what the bound is still expected to rise.
+_EXPECTED_GAIN = 0.3
+# Fewer iterations tell little about how fast the gap falls.
+_LEAST_WATCHED = 4
+
+
+def smooths(model: Model) -> bool:
+    """Whether every edge is cheapest when its sites agree, and forbids nothing. Expansion moves then do well."""
+    edges, pairwise = edge_range(model), model.terms.pairwise
+    if edges.repels or edges.forbids or len(pairwise.table_starts):
+        return False
+    return pairwise.kind != TABLE or bool((model.shared_costs[:: model.labels + 1] == edges.low).all())
+
+
+def _expansion_goes_first(model: Model) -> bool:
+    edges = edge_range(model)
+    strength = 2 * model.edge_count / model.sites * edges.strong * edges.spread
+    return is_metric(model) and strength > _STRONG_SMOOTHING * typical_unary(model).spread
+
+
+def turns_memory(model: Model, run: Run) -> int:
+    """Expansion is left out, or keeps no flows, where there is no room for it."""
+    if not _expansion_goes_first(model):
+        return reweighting_memory(model)
+    needs = (moves_memory(model) + expansions_memory(model, keeps_flows) for keeps_flows in (True, False))
+    return max(reweighting_memory(model), next((need for need in needs if need <= run.memory.available), 0))
+
+
+class Turns:
+    """`enough` says when TRW-S has no more to give."""
+
+    def __init__(self, passing: Reweighting, enough: Callable[[Patience], bool]) -> None:
+        self._passing, self._enough, self._model, self._run = passing, enough, passing.model, passing.run
+        self._cycle_work = _OFFER_WORK * self._model.labels * (self._model.sites + 2 * self._model.edge_count)
+        self._expanded: float | None = None  # the energy that expansion last left
+
+    def steps(self) -> Steps:
+        passing, run = self._passing, self._run
+        if _expansion_goes_first(self._model):
+            yield from stage("expansion", self._expand(), run)
+        while True:
+            yield from stage("trws", passing.steps(lambda patience: self._enough(patience) or self._hands_over()), run)
+            if not self._hands_over():
+                return
+            yield from stage("expansion", self._expand(), run)
+            if self._enough(passing.patience):
+                return
+
+    def _hands_over(self) -> bool:
+        """Whether expansion should have the next turn."""
+        model, patience = self._model, self._passing.patience
+        if not smooths(model) or expansions_memory(model, keeps_flows=False) > self._run.memory.available:
+            return False
+        if patience.iterations < _LEAST_WATCHED or patience.gap == math.inf:
+            return False
+        worthwhile = WORTHWHILE_PACE * self._cycle_work * patience.excess
+        if self._expanded is not None:
+            # What TRW-S has found since may open the way for about as much again.
+            return self._enough(patience) and self._expanded - self._passing.best.energy > 2 * worthwhile
+        if self._enough(patience):
+            return _EXPECTED_GAIN * (patience.gap - patience.raised) > worthwhile
+        doublings = math.log2(1 + 2 * self._cycle_work / patience.work)
+        return bool(patience.gap * patience.decay**doublings > _CRAWLING_GAP * patience.excess + worthwhile)
+
+    def _expand(self) -> Steps:
+        """Until no move is left, or the last cycle was not worth its work. Without memory, the turn passes."""
+        model, run, best = self._model, self._run, self._passing.best
+        keeps_flows = expansions_memory(model, keeps_flows=True) <= run.memory.available
+        with suppress(Refusal), run.memory.holding(expansions_memory(model, keeps_flows), "expansion"):
+            moves, floor = Expansions(best, keeps_flows), cost_range(model).floor
+            cycle = deque([(best.energy, 0)], maxlen=model.labels + 1)
+            yield best.progress(0, 0)
+            for row, label in enumerate(itertools.cycle(range(model.labels)), 1):
+                yield best.progress(row, moves.expand(label))
+                cycle.append((best.energy, moves.work))
+                gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
+                if moves.settled or (row >= model.labels and gain <= WORTHWHILE_PACE * work * (best.energy - floor)):
+                    break
+            self._passing.overtaken()
+        self._expanded = best.energy

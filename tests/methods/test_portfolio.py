@@ -1,0 +1,88 @@
+"""How `auto` shares its work between TRW-S and expansion, and what it does in little memory."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from app.operations.memory import MemoryAccount
+from solvers.engine.driver import solve
+from solvers.engine.run import Run
+from solvers.errors import TooLarge
+from solvers.methods.expansion import Expansion
+from solvers.methods.icm import Icm
+from solvers.strategies.auto import Auto
+from tests.support.oracle import task_for
+
+
+def regions(shape, weight, labels=4, listed=False, **graph):
+    """Noisy evidence of smooth regions."""
+    rng = np.random.default_rng(0)
+    truth = ndimage.gaussian_filter(rng.normal(size=(*shape, labels)), (*[6] * len(shape), 0)).argmax(-1)
+    costs = (rng.normal(size=(*shape, labels)) - 1.5 * np.eye(labels)[truth]).round(2)
+    request = {"unary": {"costs": costs}, "graph": {"type": "grid", **graph}}
+    request["pairwise"] = {"type": "potts", "weight": weight}
+    if listed:
+        edges = task_for(request).named.model.edge_list().ends
+        request |= {"unary": {"costs": costs.reshape(-1, labels)}, "graph": {"type": "edges", "edges": edges}}
+    return task_for(request).named.model
+
+
+def methods(solution):
+    return {row["method"] for row in solution.trace}
+
+
+def test_weak_smoothing_is_left_to_trws():
+    solution = solve(regions((120, 130), 0.5), Auto(), Run())
+    assert methods(solution) == {"trws"}
+    assert solution.energy - solution.lower_bound < 1e-3 * abs(solution.energy)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_strong_smoothing_ends_as_low_as_expansion_and_with_a_bound(listed):
+    model = regions((90, 100), 12, listed=listed, connectivity=8)
+    solution, moves = solve(model, Auto(), Run()), solve(model, Expansion(), Run())
+    assert methods(solution) == {"trws", "expansion"}
+    assert solution.stopped == "converged"
+    assert solution.lower_bound <= solution.energy <= moves.energy + 1e-4 * abs(moves.energy)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "listed"),
+    [((300, 300), 0.5, False), ((40, 40, 40), 0.3, False), ((200, 200), 0.5, True), ((200, 200), 20, False)],
+)
+def test_the_estimate_of_memory_is_near_the_peak(shape, weight, listed):
+    solve(regions((80, 80), weight, listed=listed), Auto(), Run())  # loads the kernels
+    model = regions(shape, weight, listed=listed)
+    estimate = Auto().memory(model, Run())
+    tracemalloc.start()
+    solution = solve(model, Auto(), Run(memory=MemoryAccount(estimate)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert solution.stopped == "converged"
+    assert 0.5 * estimate < peak < 1.1 * estimate
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("labels", [2, 4])
+def test_a_grid_too_large_for_its_messages_is_solved_in_slabs(labels, masked):
+    shape = (96, 20, 20)
+    mask = {"mask": np.random.default_rng(0).random(shape) < 0.9} if masked else {}
+    model = regions(shape, 0.6, labels, **mask)
+    limit = Auto().memory(model, Run()) * 2 // 3
+    assert Auto().memory(model, Run(memory=MemoryAccount(limit))) <= limit
+    whole, local = solve(model, Auto(), Run()), solve(model, Icm(), Run())
+    slabs = solve(model, Auto(), Run(memory=MemoryAccount(limit)))
+    assert (slabs.status, slabs.stopped, methods(slabs)) == ("feasible", "memory", {"trws"})
+    assert slabs.trace[-2]["energy"] >= slabs.energy - 1e-6 == pytest.approx(model.energy(slabs.labeling))
+    assert slabs.energy - whole.energy < 0.03 * (local.energy - whole.energy)
+
+
+def test_an_edge_list_falls_back_to_icm_and_then_is_refused():
+    model = regions((60, 60), 0.5, listed=True)
+    least = Icm().memory(model, Run())
+    solution = solve(model, Auto(), Run(memory=MemoryAccount(least)))
+    assert (solution.stopped, solution.energy) == ("memory", solve(model, Icm(), Run()).energy)
+    with pytest.raises(TooLarge):
+        solve(model, Auto(), Run(memory=MemoryAccount(least - 1)))
