@@ -13,6 +13,7 @@ from app.schemas.request import SolveRequest
 from app.translation.results import trace_row
 from solvers.engine.run import Stopped
 from solvers.engine.trace import Row
+from solvers.model.members import largest_member
 from solvers.strategies.advice import check_fit
 
 _DEFAULT_SECONDS = 600.0
@@ -31,7 +32,7 @@ def check_job(request: JobRequest, call: Call) -> None:
         # The solver's memory need not be free now, but it must fit at all. If that is long to work out, the job does.
         task.run.deadline = min(task.run.deadline, time.perf_counter() + _PLANNING_SECONDS)
         with suppress(Stopped):
-            call.memory.check(task.solver.memory(task.named.model, task.run), task.solver.name)
+            call.memory.check(task.solver.memory(largest_member(task.named.model), task.run), task.solver.name)
 
 
 def answer_job(request: JobRequest, call: Call, watch: Callable[[Row], None]) -> dict[str, Any]:

@@ -19,10 +19,12 @@ from labelfield_client.errors import (
 )
 from labelfield_client.fits import Fit, FitRow
 from labelfield_client.jobs import Job, JobStatus
-from labelfield_client.results import Messages, Result, TraceRow
+from labelfield_client.results import Best, Changed, Messages, Result, TraceRow
 
 __all__ = [
+    "Best",
     "Busy",
+    "Changed",
     "Client",
     "Conflict",
     "Fit",

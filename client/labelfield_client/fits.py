@@ -42,9 +42,13 @@ class Fit:
 
     def applied_to(self, model: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of any model, with what was learned in place."""
-        for pointer, value in self.parameters.items():
-            model = _with_value(model, pointer.split("/")[1:], value)
-        return dict(model)
+        return with_parameters(model, self.parameters)
+
+
+def with_parameters(model: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    for pointer, value in parameters.items():
+        model = _with_value(model, pointer.split("/")[1:], value)
+    return dict(model)
 
 
 def read_fit(document: dict[str, Any], model: Mapping[str, Any] | None = None) -> Fit:

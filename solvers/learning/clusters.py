@@ -1,0 +1,105 @@
+"""Where EM starts: class means from the data alone, without its graph.
+
+k-means would rather split a large class in two than give a small one a mean, however distinct its colour. A mixture
+whose classes have shares of their own gains nothing by such a split, so several starts are refined and judged as
+mixtures. Their classes share one sigma, as otherwise a wide class could take in colours that are far apart.
+"""
+
+import math
+
+import numpy as np
+
+from solvers.learning.gaussians import Data
+from solvers.model.model import Array
+
+# Sites that are looked at. A class with fewer than about 3 of them may be missed, and each thousand takes 0.3 ms.
+_LOOKED_AT = 20_000
+# Those are sorted into cells, and about this many stand for them from then on, equally many for each cell.
+_STANDING_FOR = 2000
+# One start for each, whose means are drawn in proportion to this power of a point's weight: 0 favours rare colours.
+_WEIGHT_POWERS = (1.0, 1.0, 0.5, 0.5, 0.0, 0.0)
+_REFINEMENTS = 12
+# Nats per site that a drawn start must gain over evenly spread means. Where classes overlap much, the mixture cannot
+# tell starts apart, and the even one suits the field best. A larger margin would lose small classes.
+_MARGIN = 0.01
+
+
+def starting_means(data: Data, labels: int) -> Array:
+    """Labels × channels, in the order of the first channel, for points between -1 and 1."""
+    rng = np.random.default_rng(0)
+    read = np.flatnonzero(data.weights)
+    if len(read) > _LOOKED_AT:
+        read = read[rng.integers(len(read), size=_LOOKED_AT)]
+    sample = Data(data.points[:, read], data.weights[read])
+    centres, cells = _seeds(sample, min(3 * labels + 8, max(labels + 1, 200)), 0.0, 1, rng)
+    if len(centres) <= labels:
+        # Too few distinct values. The other classes go beyond the data, where they stay empty.
+        spare = np.outer(1 + np.arange(1, 1 + labels - len(centres)), np.ones(len(data.points)))
+        return _in_order(np.concatenate([centres, spare]))
+    sample = _thinned(sample, cells, max(1, _STANDING_FOR // len(centres)), rng)
+    starts = [_spread_evenly(sample, labels), *(_seeds(sample, labels, power, 3, rng)[0] for power in _WEIGHT_POWERS)]
+    means, gains = zip(*(_as_mixture(sample, start) for start in starts), strict=True)
+    return _in_order(means[int(np.argmax(np.add(gains, _MARGIN * (np.arange(len(gains)) == 0))))])
+
+
+def _in_order(means: Array) -> Array:
+    return np.asarray(means[np.argsort(means[:, 0], kind="stable")])
+
+
+def squared_distances(points: Array, means: Array) -> Array:
+    """Means × points."""
+    distances = np.zeros((len(means), points.shape[1]))
+    for channel, centres in zip(points, means.T, strict=True):
+        distances += np.square(channel - centres[:, None])
+    return distances
+
+
+def _seeds(sample: Data, count: int, power: float, tries: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """k-means++ (Arthur and Vassilvitskii 2007): up to `count` distinct points, and the nearest of them to each.
+
+    Each is the best of `tries` drawn in proportion to weight ** power times the squared distance from those before.
+    """
+    points, weights = sample.points, sample.weights**power
+    nearest, cells, chosen = np.full(len(weights), 4.0 * len(points) + 1), np.zeros(len(weights), int), list[int]()
+    while len(chosen) < count and nearest.any():
+        odds = np.cumsum(weights * nearest)
+        drawn = np.searchsorted(odds, odds[-1] * (1 - rng.random(tries)))
+        distances = squared_distances(points, points[:, drawn].T)
+        best = int((np.minimum(distances, nearest) * weights).sum(axis=1).argmin()) if tries > 1 else 0
+        cells[distances[best] < nearest] = len(chosen)
+        nearest = np.minimum(nearest, distances[best])
+        chosen.append(drawn[best])
+    return points[:, chosen].T, cells
+
+
+def _thinned(sample: Data, cells: Array, most: int, rng: np.random.Generator) -> Data:
+    """Up to `most` points of each cell, which share its weight. The weights add up to 1."""
+    members = (np.flatnonzero(cells == cell) for cell in range(cells.max() + 1))
+    kept = np.concatenate([rng.permutation(sites)[:most] for sites in members])
+    scales = np.bincount(cells, sample.weights) / np.bincount(cells[kept], sample.weights[kept])
+    return Data(sample.points[:, kept], sample.weights[kept] * scales[cells[kept]] / sample.weights.sum())
+
+
+def _spread_evenly(sample: Data, labels: int) -> Array:
+    """The points at evenly spaced quantiles along the channel that varies most."""
+    order = np.argsort(sample.points[sample.points.var(axis=1).argmax()])
+    places = np.searchsorted(np.cumsum(sample.weights[order]), (np.arange(labels) + 0.5) / labels)
+    return sample.points[:, order[places]].T
+
+
+def _as_mixture(sample: Data, means: Array) -> tuple[Array, float]:
+    """The means after some steps of EM, and the mean log-likelihood, less a constant."""
+    points, weights = sample
+    distances, shares = squared_distances(points, means), np.full(len(means), 1 / len(means))
+    masses = weights * (distances.argmin(axis=0) == np.arange(len(means))[:, None])
+    for _ in range(_REFINEMENTS):
+        shares = masses.sum(axis=1) + 1e-12  # An empty class keeps its mean.
+        means = (np.einsum("ls,cs->lc", masses, points) + 1e-12 * means) / shares[:, None]
+        distances = squared_distances(points, means)
+        variance = (masses * distances).sum() / len(points) + 1e-30
+        least = distances.min(axis=0)
+        masses = shares[:, None] * np.exp(np.maximum((least - distances) / (2 * variance), -100))
+        densities = masses.sum(axis=0)
+        masses *= weights / densities
+    gain = (weights * (np.log(densities) - least / (2 * variance))).sum() - len(points) * math.log(variance) / 2
+    return means, float(gain)

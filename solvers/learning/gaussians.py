@@ -1,0 +1,57 @@
+"""Classes of data with Gaussian noise: their costs, and the classes that best explain weighted data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.model.model import Array
+
+
+class Data(NamedTuple):
+    points: Array  # channels × sites
+    weights: Array  # by site; where it is 0, the point is any finite number
+
+
+class Classes(NamedTuple):
+    """Class l costs a site weight · (‖point - mean‖² / 2σ² + channels · ln σ)."""
+
+    means: Array  # labels × channels
+    sigma: Array  # one per label, or a single number
+
+    @property
+    def precisions(self) -> Array:
+        return np.broadcast_to(0.5 / self.sigma**2, len(self.means))
+
+    @property
+    def offsets(self) -> Array:
+        return np.broadcast_to(self.means.shape[1] * np.log(self.sigma), len(self.means))
+
+
+class Moments(NamedTuple):
+    """Sums over sites of share · weight times each of these, about the current means."""
+
+    masses: Array  # (labels,): 1
+    squares: Array  # (labels,): ‖point - mean‖²
+    shifts: Array  # labels × channels: point - mean
+
+
+def class_costs(data: Data, classes: Classes) -> Array:
+    """Sites × labels."""
+    costs = np.empty((len(data.weights), len(classes.means)))
+    for label, (mean, precision, offset) in enumerate(
+        zip(classes.means, classes.precisions, classes.offsets, strict=True)
+    ):
+        offsets = data.points - mean[:, None]
+        costs[:, label] = data.weights * (precision * np.einsum("cs,cs->s", offsets, offsets) + offset)
+    return costs
+
+
+def moments_of(data: Data, means: Array, shares: Array) -> Moments:
+    """`shares` is sites × labels."""
+    moments = Moments(np.empty(len(means)), np.empty(len(means)), np.empty(means.shape))
+    for label, mean in enumerate(means):
+        masses, offsets = shares[:, label] * data.weights, data.points - mean[:, None]
+        moments.masses[label] = masses.sum()
+        moments.squares[label] = np.einsum("cs,cs,s->", offsets, offsets, masses)
+        moments.shifts[label] = np.einsum("cs,s->c", offsets, masses)
+    return moments
