@@ -1,5 +1,6 @@
 """Answers a command's requests in this process."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,10 +13,12 @@ from app.cli.request_file import Request
 from app.cli.terminal import note
 from app.errors import problem_of
 from app.operations.call import Call
+from app.operations.fit import prepare_fit
 from app.operations.inspect import inspect_model
 from app.operations.memory import MemoryAccount
-from app.operations.solve import Task, prepare
+from app.operations.solve import DEFAULT_SECONDS, prepare
 from app.schemas.common import validated
+from app.schemas.fit import FitRequest
 from app.schemas.request import SolveRequest
 from app.settings import Settings
 from app.translation.payload import Payload
@@ -32,19 +35,25 @@ class Local:
         load_on_demand()
 
     def inspect(self, request: Request) -> Document:
-        with self._task(request, lambda: False) as (task, call):
+        with self._call(request, lambda: False) as call:
+            task = prepare(validated(SolveRequest, request.document), call)
             return inspect_model(task.named.model, call).model_dump()
 
     def solve(self, request: Request, watch: Callable[[Document], None], cancelled: Callable[[], bool]) -> Document:
-        with self._task(request, cancelled) as (task, _):
-            return dict(orjson.loads(dumps(task.result(watch))))
+        with self._call(request, cancelled) as call:
+            if "learn" in request.document:
+                fit = prepare_fit(validated(FitRequest, request.document), call, DEFAULT_SECONDS, math.inf)
+                result = fit.result(watch)
+            else:
+                result = prepare(validated(SolveRequest, request.document), call).result(watch)
+            return dict(orjson.loads(dumps(result)))
 
     @contextmanager
-    def _task(self, request: Request, cancelled: Callable[[], bool]) -> Iterator[tuple[Task, Call]]:
+    def _call(self, request: Request, cancelled: Callable[[], bool]) -> Iterator[Call]:
         # Kernels take only writable arrays.
         parts = {name: np.frombuffer(content, np.uint8).copy() for name, content in request.parts.items()}
         call = Call(Payload(None, parts), self._settings, MemoryAccount(self._settings.max_memory), cancelled)
         try:
-            yield prepare(validated(SolveRequest, request.document), call), call
+            yield call
         except Refusal as refusal:
             raise failure_of(problem_of(refusal)) from None

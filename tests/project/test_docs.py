@@ -1,7 +1,7 @@
 """Runs every request that README.md and docs/ show.
 
-- A `json` block with a `model` is a request: to /v1/batch if it has `items`, to /v1/energy if it has a `labeling`, and
-  otherwise to /v1/solve.
+- A `json` block with a `model` is a request: to /v1/batch if it has `items`, to /v1/fit if it has `learn`, to
+  /v1/energy if it has a `labeling`, and otherwise to /v1/solve.
 - In a `sh` block, each `curl` of the local service is run, unless it needs a file, a variable or a placeholder.
 - The `python` blocks of a page that imports the client are one script. A `py` block is a fragment, and is not run.
 """
@@ -19,6 +19,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROUTES = {"items": "batch", "learn": "fit", "labeling": "energy"}
 LOCAL_SERVICE = re.compile(r"(?:http://)?(?:localhost|127\.0\.0\.1):8000")
 # To the end of the line, past quoted text and continued lines, and with any here-document.
 CURL = re.compile(r"""^curl (?:'[^']*'|"[^"]*"|\\\n|[^'"\n<]|<(?!<))*(?:<<'?(\w+)'?\n(?s:.*?)\n\1$)?""", re.MULTILINE)
@@ -53,10 +54,11 @@ def scripts(page):
 
 @pytest.mark.parametrize("document", cases(requests))
 def test_json_requests(http, document):
-    route = "batch" if "items" in document else "energy" if "labeling" in document else "solve"
+    route = next((route for key, route in ROUTES.items() if key in document), "solve")
     response = http.post(f"/v1/{route}", json=document)
     assert response.is_success, response.text
-    assert all(result.get("energy") is not None for result in response.json().get("results", [response.json()]))
+    figure = "objective" if route == "fit" else "energy"
+    assert all(result.get(figure) is not None for result in response.json().get("results", [response.json()]))
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("sh")), reason="needs curl and sh")
