@@ -9,10 +9,11 @@ from solvers.algorithms.flows import NODE_BYTES, FlowNetwork
 from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
 from solvers.kernels.maxflow import Arcs, Preflow
-from solvers.kernels.move_network import Move, build_move, keep_takers, list_arcs, save_tilts
+from solvers.kernels.move_network import Move, build_move, keep_takers, list_arcs, pair_halves, place_halves, save_tilts
 from solvers.model.model import NO_I32, NO_I64, Array, Model, fact
 from solvers.model.traits import grouped
 from solvers.runtime.jit import F32, F64, I32
+from solvers.runtime.parallel import in_chunks
 
 _NO_U32 = np.empty(0, np.uint32)
 _CACHE_LINE = 64
@@ -39,7 +40,7 @@ def cut_memory(model: Model) -> int:
     """The peak of `best_mix`, with its proposal.
 
     Each edge has two arcs with 8 bytes of room. A network with listed arcs takes twice as much for each, but has at
-    most half of them. An edge list also keeps where each arc's sister is.
+    most half of them. An edge list also keeps where each arc's sister is, and a grid has idle nodes at both ends.
     """
     arcs = 2 * edge_numbers(model)
     if model.offsets:
@@ -49,12 +50,13 @@ def cut_memory(model: Model) -> int:
 
 @fact
 def _twins(model: Model) -> I32:
+    """See `Move.twins`."""
     if model.offsets:
         return NO_I32
     halves = model.terms.graph.halves
-    positions = np.empty_like(halves)
-    positions[halves] = np.arange(len(halves), dtype=np.int32)
-    twins: I32 = positions[halves ^ 1]
+    positions, twins = np.empty_like(halves), np.empty_like(halves)
+    in_chunks(partial(place_halves, halves, positions), len(halves), chunk_size(_ARC_WORK))
+    in_chunks(partial(pair_halves, positions, twins), model.edge_count, chunk_size(2 * _ARC_WORK))
     return twins
 
 

@@ -12,13 +12,13 @@ from solvers.engine.work import chunk_size
 from solvers.kernels.moves import flag_hopeful, offer_label
 from solvers.kernels.terms import LINEAR, POTTS
 from solvers.model.model import Model, fact
-from solvers.model.traits import typical_cost
+from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import I32
 
 CutMaker = Callable[[Model, Run, I32, I32, KeptFlow], Cut]
 
-# Flow is kept in edges of up to this many typical costs. In wider ones its rounding could hide an ordinary cost.
-_WIDEST_KEPT = 2.0**16
+# Flow is kept in edges of up to this many ordinary costs. In wider ones its rounding could hide such a cost.
+_WIDEST_KEPT = 2.0**14
 # The work of offering a site a label, and of changing its label, for each of its cliques.
 _OFFER_WORK, _CHANGE_WORK = 2, 12
 
@@ -28,6 +28,7 @@ def kept_flows_memory(model: Model) -> int:
 
 
 def expansions_memory(model: Model, keeps_flows: bool = True) -> int:
+    """Beside the incumbent's own."""
     return cut_memory(model) + 4 * model.sites + keeps_flows * kept_flows_memory(model)
 
 
@@ -107,18 +108,21 @@ class Expansions:
         mix = cut.solve(run)
         if self._keeps_flows and mix is not None:
             if kept is NO_KEPT_FLOW:
-                kept = KeptFlow(np.zeros(edge_numbers(model), np.float32), _WIDEST_KEPT * typical_cost(model))
+                kept = KeptFlow(np.zeros(edge_numbers(model), np.float32), _WIDEST_KEPT * ordinary_cost(model))
                 self._flows[label] = kept
             cut.save(run, kept)
         self.work += cut.network.work
         return mix
 
-    def _proposal(self, label: int) -> I32:
-        """The label, at each site that could gain by it if its neighbours did what suits it best."""
+    def _proposal(self, label: int, is_final: bool = True) -> I32:
+        """The label, at each site that could gain by it if its neighbours did what suits it best.
+
+        Unless it `is_final`, the caller may add sites, so none is left out because a neighbour was.
+        """
         model, run, labeling = self.best.model, self.best.run, self.best.labeling
         proposal, chunk = np.empty_like(labeling), chunk_size(16 + 8 * model.edge_count // model.sites)
         run.in_parallel(partial(offer_label, model.terms, labeling, label, _swing(model), proposal), model.sites, chunk)
-        if model.terms.pairwise.kind != POTTS or len(model.terms.pairwise.table_starts):
+        if is_final and (model.terms.pairwise.kind != POTTS or len(model.terms.pairwise.table_starts)):
             # The swing is then only a rough bound on what an edge gives back.
             hopeful = np.empty(model.sites, np.uint8)
             run.in_parallel(partial(flag_hopeful, model.terms, labeling, proposal, hopeful), model.sites, chunk)

@@ -15,7 +15,7 @@ NODE_BYTES = 24
 # Smaller tiles do not pay for the calls from Python and for the flow that crosses them, and larger ones leave cache.
 _FEWEST_TILE_ARCS, _MOST_TILE_ARCS = 80_000, 800_000
 # A tile is at least this many arcs deep, or most of its flow would want to leave it.
-_TILE_DEPTH = 12
+_TILE_DEPTH = 20
 # After this many rounds every node is woken, which brings back the time bound of plain push and relabel.
 _FRUGAL_ROUNDS = 40
 # The work of one round for each node that is awake, and for each of its arcs.
@@ -57,7 +57,7 @@ class FlowNetwork:
             return [[0, size]]
         marks = [size * mark // (2 * tiles) for mark in range(2 * tiles + 1)]
         first, straddling, halves = marks[::2], [0, *marks[1::2], size], [0, size // 2, size]
-        return [first, straddling, halves, [0, size]] if tiles > 4 else [first, straddling, [0, size]]
+        return [first, straddling, halves, [0, size]] if tiles > 2 else [first, straddling, [0, size]]
 
     def _saturate(self, run: Run, borders: list[int], tile: int) -> int:
         """Moves all the flow that can move within a tile, and returns the work done."""

@@ -83,7 +83,8 @@ class LabelCostExpansions(Expansions):
         best, model = self.best, self.best.model
         if self._term.costs[label] == np.inf:
             return 0
-        proposal, savings = self._proposal(label), self._savings(label)
+        savings = self._savings(label)
+        proposal = self._proposal(label, is_final=not savings.any())
         if savings.any():
             emptied = (savings > 0)[best.labeling]
             proposal[emptied if model.mask is None else emptied & model.mask] = label

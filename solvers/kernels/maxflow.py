@@ -104,6 +104,7 @@ def start_wave(arcs: Arcs, flow: Preflow, wave: Wave) -> int:
     excess, heights = span(flow.excess, wave.start, wave.size), span(flow.heights, wave.start, wave.size)
     for node in range(wave.size):
         heights[node] = 0 if excess[node] < 0 else ASLEEP
+    # On a whole grid, one direction at a time runs on vectors.
     for step in arcs.steps:
         length = wave.size - abs(step)
         if length > 0:
@@ -176,6 +177,7 @@ def measure_heights(arcs: Arcs, flow: Preflow, wave: Wave, count: int, wake_all:
         count, size = _search(arcs, 8, flow, wave, count, size, wake_all)
     else:
         count, size = _search(arcs, width, flow, wave, count, size, wake_all)
+    # Both lists are filtered in place. CUT_OFF + 1 is ASLEEP.
     reached = queued = 0
     for node in span(wave.awake, 0, count):
         wave.awake[np.uint64(reached)] = node
@@ -192,6 +194,8 @@ def measure_heights(arcs: Arcs, flow: Preflow, wave: Wave, count: int, wake_all:
 @inline
 def _discharge(arcs: Arcs, width: int, flow: Preflow, wave: Wave, count: int, queued: int) -> int:
     residual, excess, heights, queue = flow.residual, flow.excess, flow.heights, wave.queue
+    # The queue is a ring. A push writes its head to both lists, and a count advances only if the head is new to that
+    # list, which spares two branches that cannot be predicted.
     front, back, budget = 0, queued, count + queued
     while front != back and budget > 0:
         node = queue[np.uint64(front)]

@@ -32,6 +32,12 @@ class Move(NamedTuple):
 
 
 @inline
+def _difference(cost: float, other: float) -> float:
+    """Two infinite costs differ by 0."""
+    return cost - other if cost != other else 0.0
+
+
+@inline
 def _split(neither: float, theirs: float, ours: float, both: float) -> tuple[float, float, float, float]:
     """An edge as what it adds to the first site's and the second's cost of moving, and the capacities there and back.
 
@@ -46,7 +52,7 @@ def _split(neither: float, theirs: float, ours: float, both: float) -> tuple[flo
         if room < 0:
             theirs, ours, room = theirs - room / 2, ours - room / 2, 0.0
     elif neither == np.inf and theirs == np.inf:
-        return -np.inf, both - ours if both != ours else 0.0, 0.0, 0.0
+        return -np.inf, _difference(both, ours), 0.0, 0.0
     elif neither == np.inf and ours == np.inf:
         return both - theirs, -np.inf, 0.0, 0.0
     elif both == np.inf and theirs == np.inf:
@@ -86,6 +92,21 @@ def _site_and_node(move: Move, position: int) -> tuple[int, int]:
 
 
 @kernel
+def place_halves(halves: I32, positions: I32, start: int, stop: int) -> None:
+    """Inverts `Graph.halves`, for a range of its positions."""
+    for position in range(start, stop):
+        positions[np.uint64(halves[position])] = position
+
+
+@kernel
+def pair_halves(positions: I32, twins: I32, start: int, stop: int) -> None:
+    """Fills `Move.twins` for a range of the edges."""
+    for edge in range(start, stop):
+        first, second = positions[2 * edge], positions[2 * edge + 1]
+        twins[np.uint64(first)], twins[np.uint64(second)] = second, first
+
+
+@kernel
 def list_arcs(terms: Terms, move: Move, arcs: Arcs, start: int, stop: int) -> None:
     """Gives a range of `move.sites` one arc per slot. A slot with no node beyond it gets a closed loop."""
     graph = terms.graph
@@ -114,12 +135,12 @@ def build_move(
         site, node = _site_and_node(move, position)
         held, offered = labeling[np.uint64(site)], proposal[np.uint64(site)]
         first_arc = node * width if width else np.int64(arcs.starts[node])
-        staying, moving = unary_cost(terms.unary, site, held), unary_cost(terms.unary, site, offered)
-        # What staying and moving cost are summed apart, as both may be infinite.
-        staying, moving = (staying - moving, 0.0) if staying > moving else (0.0, moving - staying)
-        if not moving > 0:
-            moving = 0.0
-        parting, sent, tilted = _cost_of_parting(terms, held, offered), 0.0, 0.0
+        # What speaks against staying and against moving is summed apart, as both may be infinite.
+        extra = _difference(unary_cost(terms.unary, site, offered), unary_cost(terms.unary, site, held))
+        staying, moving = max(0.0, -extra), max(0.0, extra)
+        # The flow that the tilts send out of the node, and the size of the numbers that it was rounded among.
+        sent = tilted = 0.0
+        parting = _cost_of_parting(terms, held, offered)
         for slot in range(slots(graph, site)):
             other, edge, weight, _ = link(graph, site, slot)
             there = back = 0.0
@@ -130,7 +151,7 @@ def build_move(
                 else:
                     neither, theirs, ours, both = corners(terms, site, slot, (held, offered), others)
                     if others[0] == others[1]:
-                        extra = ours - neither if ours != neither else 0.0
+                        extra = _difference(ours, neither)
                     else:
                         leads = site < other
                         parts = _split(neither, theirs if leads else ours, ours if leads else theirs, both)
@@ -141,12 +162,13 @@ def build_move(
                     shift = half * (tilts[np.uint64(edge)] if site < other else -tilts[np.uint64(edge)])
                     sent, tilted, there = sent + (there - half) + shift, tilted + abs(shift), half - shift
             flow.residual[np.uint64(first_arc + slot)] = there
-        excess = (moving - staying if moving != staying else 0.0) - sent
+        excess = _difference(moving, staying) - sent
         flow.excess[np.uint64(node)] = excess if abs(excess) > _TILT_ROUNDING * tilted else 0.0
 
 
 @kernel
 def save_tilts(terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, start: int, stop: int) -> None:
+    """For the edges from a range of the nodes to higher-numbered sites."""
     for position in range(start, stop):
         site, node = _site_and_node(move, position)
         for slot in range(slots(terms.graph, site)):

@@ -37,7 +37,7 @@ class GraphCut(Solver):
     requires = (Requirement("two labels and submodular edges", _objection),)
 
     def memory(self, model: Model, run: Run) -> int:
-        return cut_memory(model)
+        return cut_memory(model) + 4 * model.sites
 
     def steps(self, model: Model, run: Run) -> Steps:
         zeros = np.zeros(model.sites, np.int32)

@@ -194,6 +194,18 @@ def test_kept_flows_change_no_move(pairwise):
         assert not moves.settled
 
 
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize("frugal_rounds", [0, 2, 1000])
+def test_cuts_equal_elimination_however_many_nodes_sleep(frugal_rounds, monkeypatch):
+    monkeypatch.setattr(flows, "_FRUGAL_ROUNDS", frugal_rounds)
+    for seed, weight in enumerate([0.3, 3, 30]):
+        rng = np.random.default_rng(seed)
+        graph = {"type": "grid", "connectivity": 8, "contrast": {"image": rng.random((150, 6)), "sigma": 0.2}}
+        unary = {"logits": np.repeat(rng.normal(size=(10, 6, 2)), 15, axis=0)}
+        request = {"unary": unary, "graph": graph, "pairwise": {"type": "potts", "weight": weight}}
+        assert solve(request, "graph_cut")["energy"] == pytest.approx(solve(request, "elimination")["energy"], 1e-12)
+
+
 def test_a_network_goes_on_from_its_flow():
     rng = np.random.default_rng(0)
     costs, change = rng.random((30, 20, 2)), rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.1)

@@ -2,13 +2,15 @@
 
 import itertools
 import math
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
+from solvers.algorithms.expansions import kept_flows_memory
 from solvers.errors import Invalid, Unsupported
-from tests.support.oracle import Reference, grid_edges, random_model, solve, table_of
+from tests.support.oracle import Reference, grid_edges, random_model, solve, table_of, task_for
 
 
 def exact_energy(model, label_costs, labeling):
@@ -51,6 +53,19 @@ def test_no_expansion_improves_the_result(pairwise):
         for label, takes in itertools.product(range(5), itertools.product((0, 1), repeat=8)):
             mix = np.where(takes, label, np.ravel(result["labeling"]))
             assert model.energy(mix) + label_costs[np.unique(mix)].sum() >= result["energy"] - 1e-9
+
+
+def test_memory_estimate_covers_a_cut_with_hubs():
+    costs = np.random.default_rng(0).random((100, 200, 3))
+    model = {"unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts"}}
+    task = task_for({**model, "label_costs": [1e4, 9, 9]}, "expansion")
+    model = task.named.model
+    list(task.solver.steps(model, task.run))  # compiles
+    tracemalloc.start()
+    list(task.solver.steps(model, task.run))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.6 < peak / (task.solver.memory(model, task.run) + kept_flows_memory(model)) <= 1
 
 
 def test_one_move_empties_two_labels_that_pay_only_together():
