@@ -37,6 +37,8 @@ _PROOF_WORK = 3 * SECOND
 _SOLVE_WORK, _ENTRY_WORK = MILLISECOND / 2, 100
 # Each try at dropping a label takes a cycle of expansion, and the most promising come first.
 _MOST_FAILED_DROPS = 2
+# The relative error of an energy: a few roundings of float64.
+_ROUNDING = 2.0**-50
 
 Unrounded = Fraction | float  # a float only if it is infinite
 
@@ -118,8 +120,9 @@ def _exact(*values: float) -> Unrounded:
     return sum(map(Fraction, values), Fraction()) if all(map(math.isfinite, values)) else sum(values)
 
 
-def _rounded_down(value: Unrounded) -> float:
-    return float(value) if float(value) <= value else math.nextafter(float(value), -math.inf)
+def _safely_below(bound: Unrounded) -> float:
+    """Far enough below that the rounding of an energy cannot close a gap that is open."""
+    return float(bound) - _ROUNDING * abs(float(bound)) if bound < math.inf else math.inf
 
 
 class _LabelBranch(NamedTuple):
@@ -148,7 +151,7 @@ class _SubsetSearch:
             self._split(heapq.heappop(self._open))
             bound = min(self._closed, self._open[0].bound) if self._open else self._closed
             energy = math.inf if self.labeling is None else self._model.energy(self.labeling)
-            known = _rounded_down(bound) if bound > -math.inf else None
+            known = _safely_below(bound) if bound > -math.inf else None
             yield Progress(iteration, energy, self.labeling, known, proved=bound >= self._energy)
 
     def _offer(self, labeling: Array) -> None:

@@ -222,7 +222,8 @@ def test_a_network_goes_on_from_its_flow():
 
 @pytest.mark.parametrize("share", [0.45, 1])
 @pytest.mark.parametrize("graph", ["4", "26", "edges"])
-def test_memory_estimates_cover_the_peak(graph, share):
+def test_memory_estimates_cover_the_peak(graph, share, monkeypatch):
+    monkeypatch.setattr("solvers.runtime.parallel.THREADS", 1)  # so that the peak is the same each time
     rng, shape = np.random.default_rng(0), {"4": (100, 200), "26": (40, 20, 25), "edges": (20000,)}[graph]
     edges = {"type": "edges", "edges": np.c_[np.arange(60000) // 3, (np.arange(60000) // 3 + 7) % 20000]}
     graph = edges if graph == "edges" else {"type": "grid", "connectivity": int(graph)}

@@ -26,7 +26,7 @@ def exact_optimum(model, label_costs):
 
 
 @pytest.mark.parametrize("solver", ["auto", "exact"])
-@pytest.mark.parametrize("sizes", [[0, 1, 3, 8], [0, 2, 5, 1e30, np.inf]])
+@pytest.mark.parametrize("sizes", [[0, 1, 3, 8], [0, 2, 5, 1e30, np.inf], [0, 1e9, 1e200, 1e200]])
 def test_small_models_are_proved(solver, sizes):
     for seed in range(30):
         model = random_model(seed, 6, order=2 + seed % 2, forbidden=0.03, whole=seed % 3)
@@ -55,7 +55,8 @@ def test_no_expansion_improves_the_result(pairwise):
             assert model.energy(mix) + label_costs[np.unique(mix)].sum() >= result["energy"] - 1e-9
 
 
-def test_memory_estimate_covers_a_cut_with_hubs():
+def test_memory_estimate_covers_a_cut_with_hubs(monkeypatch):
+    monkeypatch.setattr("solvers.runtime.parallel.THREADS", 1)  # so that the peak is the same each time
     costs = np.random.default_rng(0).random((100, 200, 3))
     model = {"unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts"}}
     task = task_for({**model, "label_costs": [1e4, 9, 9]}, "expansion")
@@ -114,3 +115,9 @@ def test_each_member_of_a_stack_pays_for_its_own_labels():
     costs = [[[0, 9], [0, 1]], [[0, 9], [9, 0]]]
     model = {"unary": {"costs": costs}, "graph": {"type": "chain"}, "pairwise": {"type": "potts"}, "stacked": True}
     assert solve({**model, "label_costs": [2, 3]})["energies"] == [2, 6]
+
+
+def test_a_huge_label_cost_that_must_be_paid_hides_no_smaller_one():
+    costs = [[0, np.inf, np.inf, np.inf], [np.inf, 0, 1, np.inf], [np.inf, 0, np.inf, 1], [np.inf, 9, 0, 0]]
+    result = solve({"unary": {"costs": costs}, "label_costs": [1e200, 1e9, 0, 0]}, initial=[0, 1, 1, 2])
+    assert (result["status"], result["labeling"]) == ("optimal", [0, 2, 3, 2])
