@@ -23,10 +23,12 @@ def in_parallel(task: Callable[[int], Value], count: int) -> list[Value]:
         return [task(index) for index in range(count)]
     results: dict[int, Value] = {}
     tickets = itertools.count()
+    # A cancelled helper stays in the pool's queue for a while. It must not keep the task's arrays alive there.
+    current = [task]
 
     def work() -> None:
         while (index := next(tickets)) < count:
-            results[index] = task(index)
+            results[index] = current[0](index)
 
     helpers = [_pool.submit(work) for _ in range(min(THREADS, count) - 1)]
     try:
@@ -34,9 +36,10 @@ def in_parallel(task: Callable[[int], Value], count: int) -> list[Value]:
     finally:
         # Even after an error, no helper may still be writing once this returns.
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
+        current.clear()
     for error in filter(None, errors):
         raise error
-    return [results[index] for index in range(count)]
+    return [results.pop(index) for index in range(count)]
 
 
 def in_chunks(task: Callable[[int, int], Value], count: int, size: int) -> list[Value]:
