@@ -148,18 +148,24 @@ def upload():
     row("`/healthz` during its upload and solve", figures)
 
 
-def _first_solve(folder, **environment):
+def _seconds_to_start(folder, **environment):
+    """Until the first solve is answered, and until the service is ready."""
     start = time.perf_counter()
     with started("serve", folder, **environment) as server, server.client() as http:
-        wait_until_ready(server)
+        server.wait_for("Listening")
         http.post("/v1/solve", json=TEXTBOOK).raise_for_status()
-        return time.perf_counter() - start
+        solved = time.perf_counter()
+        wait_until_ready(server)
+        return solved - start, time.perf_counter() - start
 
 
 def start():
     with tempfile.TemporaryDirectory() as folder:
-        cold, *warm = [_first_solve(folder, LABELFIELD_CACHE_DIR=str(Path(folder, "kernels"))) for _ in range(4)]
-    row("From start to the first solve", f"{statistics.median(warm):.1f} s, or {cold:.0f} s with kernels to compile")
+        cold, *warm = [_seconds_to_start(folder, LABELFIELD_CACHE_DIR=str(Path(folder, "kernels"))) for _ in range(4)]
+    for measure, warm_seconds, cold_seconds in zip(
+        ("From start to the first solve", "From start to `/readyz`"), np.median(warm, axis=0), cold, strict=True
+    ):
+        row(measure, f"{warm_seconds:.1f} s, or {cold_seconds:.0f} s with kernels to compile")
 
 
 def run(options):

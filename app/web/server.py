@@ -14,6 +14,7 @@ from app.web.access import guarded
 from app.web.main import ROUTERS, WORKER_ROUTERS, create_app
 from app.web.service import Service, exit_now
 from app.web.uvicorn_hooks import AnnouncingServer, DecliningUpgrades
+from solvers.runtime.heap import keep_freed_memory
 
 # Longer than the 60 seconds for which load balancers commonly keep an idle connection.
 _KEEP_ALIVE_SECONDS = 75
@@ -46,6 +47,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def run(host: str, port: int | None, as_worker: bool) -> None:
+    keep_freed_memory()
     settings, sockets = _read_settings(), []
     if as_worker and not settings.job_slots:
         sys.exit("LABELFIELD_JOB_SLOTS is 0, which leaves a worker nothing to do.")

@@ -101,7 +101,7 @@ def test_a_uai_file_by_path_or_as_bytes(client, tmp_path):
 
 
 def test_infinities_come_back_as_numbers(client):
-    model = {"unary": {"costs": np.zeros((2, 1))}, "factors": [{"sites": [0, 1], "costs": [[np.inf]]}]}
+    model = {"labels": 1, "unary": {"costs": np.zeros((2, 1))}, "factors": [{"sites": [0, 1], "costs": [[np.inf]]}]}
     result = client.solve(model, solver="dp")
     assert (result.status, result.labeling, result.lower_bound, result.gap) == ("infeasible", None, math.inf, None)
     assert result.trace[-1]["energy"] == client.energy(model, [0, 0]) == math.inf

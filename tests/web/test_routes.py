@@ -12,6 +12,7 @@ import pytest
 from app.operations.batch import solve_batch
 from app.schemas.request import TEXTBOOK_MODEL, BatchRequest
 from app.schemas.result import Result
+from app.translation.results import dumps
 from solvers.engine.questions import EXTRAS
 from solvers.model.build import potentials
 from solvers.strategies.registry import SOLVERS
@@ -98,7 +99,8 @@ def test_a_batch_builds_its_shared_table_once(monkeypatch):
     monkeypatch.setattr(potentials, "shared_table", lambda *arguments: built.append(1) or build(*arguments))
     shared = {"graph": {"type": "chain"}, "pairwise": {"type": "table", "costs": [[0, 1], [3, 0]]}}
     items = [{"model": {"unary": {"costs": [[1, 0]] * sites}}} for sites in (2, 3, 4)]
-    results = solve_batch(BatchRequest.model_validate({"model": shared, "items": items}), new_call())
+    request = BatchRequest.model_validate({"model": shared, "items": items, "solver": "icm"})
+    results = json.loads(dumps(solve_batch(request, new_call())))
     assert ([len(result["labeling"]) for result in results], built) == ([2, 3, 4], [1])
 
 
