@@ -88,6 +88,8 @@ def _json_request(content: bytes, arguments: argparse.Namespace) -> Request:
         raise Failure(f"{arguments.file} is not JSON in UTF-8: {error}.") from None
     if not isinstance(document, dict) or "model" not in document:
         raise Failure(f'{arguments.file} must hold a request: {{"model": {{...}}}}.')
+    if "learn" in document:
+        raise Failure("This is a request to fit. Use `labelfield fit`.")
     return Request(document, {})
 
 

@@ -38,7 +38,7 @@ def _is_array(given: dict[str, Any], names: Names) -> bool:
 
 
 def _from_array(given: Any, names: Names, sites: Sites, reader: Reader) -> Evidence:
-    costs, values = sites.costs, reader.array(names.labeling(given, _POINTER), _POINTER)
+    costs, values = sites.costs, reader.per_site(names.labeling(given, _POINTER), _POINTER)
     if values.shape not in (costs.shape, (costs.size,)):
         detail = f"An array of evidence must be shaped {shape_text(costs.shape)}, but is {shape_text(values.shape)}."
         raise Invalid(detail, _POINTER)

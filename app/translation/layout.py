@@ -58,7 +58,7 @@ def read_layout(spec: ModelSpec, reader: Reader) -> Layout:
 
 
 def _mask(grid: Grid, reader: Reader) -> Array:
-    mask = reader.array(grid.mask, _MASK)
+    mask = reader.per_site(grid.mask, _MASK)
     reader.reserve(2 * mask.size, "the mask")
     if mask.dtype.kind == "f" and not np.isfinite(mask).all():
         finite(mask, _MASK)

@@ -46,7 +46,7 @@ class Translator:
             raise
 
     def labeling(self, named: NamedModel, value: Any, pointer: str) -> Array:
-        values = self.reader.array(named.names.labeling(value, pointer), pointer)
+        values = self.reader.per_site(named.names.labeling(value, pointer), pointer)
         return checked_labeling(named.model, values, pointer)
 
 

@@ -73,6 +73,19 @@ def read_picture(content: U8, pointer: str, reserve: Reserve) -> Array:
     return array
 
 
+def read_grey_picture(content: U8, pointer: str, reserve: Reserve) -> Array:
+    """Where one number per site is wanted, channels would pass for an axis of the grid. Grey saved as RGB is taken."""
+    array = read_picture(content, pointer, reserve)
+    with open_picture(content, pointer) as picture, _refusing(pointer):
+        axes = 2 if len(_pages(picture, pointer)) == 1 else 3
+    if array.ndim == axes:
+        return array
+    if (array != array[..., :1]).any():
+        detail = "Each site takes one number here, but the picture has colours or alpha. Save it as grey or a palette."
+        raise Invalid(detail, pointer)
+    return np.ascontiguousarray(array[..., 0])
+
+
 @functools.cache
 def _pillow() -> Any:
     from PIL import Image

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from app.schemas.model import ModelSpec
 from app.settings import Settings
-from app.translation.arrays import read_array
+from app.translation.arrays import part_named, read_array
+from app.translation.pictures import is_picture, read_grey_picture
 from solvers.errors import Reserve
 from solvers.model.model import Array
 from solvers.runtime.jit import U8
@@ -43,6 +44,14 @@ class Reader:
 
     def array(self, value: Any, pointer: str) -> Array:
         return read_array(value, self.parts, pointer, self.reserve)
+
+    def per_site(self, value: Any, pointer: str) -> Array:
+        """An array of one number per site."""
+        if isinstance(value, dict) and value.keys() == {"part"}:
+            content = part_named(self.parts, value["part"], pointer)
+            if is_picture(content):
+                return read_grey_picture(content, pointer, self.reserve)
+        return self.array(value, pointer)
 
     def optional_array(self, value: Any, pointer: str) -> Array | None:
         return None if value is None else self.array(value, pointer)

@@ -56,8 +56,8 @@ def read_continuous(spec: ModelSpec, layout: Layout, reader: Reader) -> tuple[Si
     sigma = _sigma(given, reader)
     if isinstance(sigma, np.ndarray):
         raise Invalid("Continuous labels take one sigma. For one per site, use `weights`.", "/model/unary/sigma")
-    observed = reader.array(given.observed, "/model/unary/observed")
-    weights, mask = reader.optional_array(given.weights, "/model/unary/weights"), layout.inside(observed.shape)
+    observed = reader.per_site(given.observed, "/model/unary/observed")
+    weights, mask = _weights(given, reader), layout.inside(observed.shape)
     costs, data = unary.continuous(observed, sigma, weights, mask, reader.reserve)
     _check_site_count(spec, costs)
     return Sites(costs, mask), data
@@ -91,16 +91,16 @@ def _from_unary(spec: ModelSpec, given: Unary, names: Names, layout: Layout, rea
         case "labeling":
             return _from_labeling(spec, given, names, layout, reader)
         case "features":
-            return _from_features(given, layout, reader)
+            return _from_features(spec, given, layout, reader)
     scale, value = one_scale(given, "/model/unary")
     pointer = f"/model/unary/{scale}"
+    if given.binary:
+        values = _without_label_axis(spec, given, reader.per_site(value, pointer), pointer)
+        mask = layout.inside(values.shape)
+        return Sites(unary.from_binary(values, scale, mask, reader.reserve), mask)
     table = read_arrays(value, reader.parts, pointer, reader.reserve)
     if isinstance(table, list):
         return _from_rows(table, scale, given, names, layout, reader)
-    if given.binary:
-        values = _without_label_axis(spec, given, table, pointer)
-        mask = layout.inside(values.shape)
-        return Sites(unary.from_binary(values, scale, mask, reader.reserve), mask)
     if table.ndim < 2:
         detail = f"It must be shaped sites × labels, but is {shape_text(table.shape)}."
         raise Invalid(f"{detail} If it holds label 1's value only, set `binary: true`.", pointer)
@@ -152,8 +152,6 @@ def _without_label_axis(spec: ModelSpec, given: Unary, table: Array, pointer: st
 
 def _from_rows(rows: list[Array], scale: Scale, given: Unary, names: Names, layout: Layout, reader: Reader) -> Sites:
     pointer = f"/model/unary/{scale}"
-    if given.binary:
-        raise Invalid("With `binary`, give one array with one number per site.", pointer)
     if layout.stacked:
         detail = "A stack is one array. Pad its sequences to one length and give the chain their `lengths`."
         raise Invalid(detail, pointer)
@@ -167,11 +165,15 @@ def _from_rows(rows: list[Array], scale: Scale, given: Unary, names: Names, layo
 def _from_observed(given: Unary, layout: Layout, reader: Reader) -> Sites:
     if given.values is None:
         raise Invalid('`observed` needs `values`, one per label, or `labels: "continuous"`.', "/model/unary")
-    observed = reader.array(given.observed, "/model/unary/observed")
-    values = reader.array(given.values, "/model/unary/values")
-    weights = reader.optional_array(given.weights, "/model/unary/weights")
+    values, weights = reader.array(given.values, "/model/unary/values"), _weights(given, reader)
+    read = reader.per_site if values.ndim == 1 else reader.array
+    observed = read(given.observed, "/model/unary/observed")
     mask = layout.inside(unary.observed_shape(observed, values))
     return Sites(unary.from_observed(observed, values, _sigma(given, reader), weights, mask, reader.reserve), mask)
+
+
+def _weights(given: Unary, reader: Reader) -> Array | None:
+    return None if given.weights is None else reader.per_site(given.weights, "/model/unary/weights")
 
 
 def _sigma(given: Unary, reader: Reader) -> float | Array:
@@ -192,22 +194,25 @@ def _from_labeling(spec: ModelSpec, given: Unary, names: Names, layout: Layout, 
         raise Invalid("`labeling` needs `confidence`: the probability that a given label is right.", "/model/unary")
     if spec.labels is None or names.per_site:
         raise Invalid("`labeling` needs `labels`: one count, or one list of names, for all sites.", "/model/labels")
-    labeling = reader.array(names.labeling(given.labeling, pointer), pointer)
+    labeling = reader.per_site(names.labeling(given.labeling, pointer), pointer)
     if not labeling.ndim:
         raise Invalid("Give one label per site.", pointer)
     mask, labels = layout.inside(labeling.shape), _declared_labels(spec, names)
     return Sites(unary.from_labeling(labeling, given.confidence, labels, mask, reader.reserve), mask)
 
 
-def _from_features(given: Unary, layout: Layout, reader: Reader) -> Sites:
+def _from_features(spec: ModelSpec, given: Unary, layout: Layout, reader: Reader) -> Sites:
     pointer = "/model/unary/features"
     if given.coefficients is None:
         raise Invalid("`features` needs `coefficients`, shaped features × labels.", "/model/unary")
     features = read_matrix(given.features, reader.parts, pointer, reader.reserve)
     if len(features.shape) < 2:
         raise Invalid(f"They must be shaped sites × features, but are {shape_text(features.shape)}.", pointer)
-    if layout.stacked and not isinstance(features, np.ndarray):
-        detail = "A sparse matrix has no axis for a stack. Let its sequences follow one another, without `stacked`."
+    if (layout.stacked or isinstance(spec.graph, Grid)) and not isinstance(features, np.ndarray):
+        detail = (
+            "A sparse matrix lists its sites along one axis, which cannot shape a grid or a stack. Send dense "
+            "features, or let sequences follow one another with `lengths` and without `stacked`."
+        )
         raise Invalid(detail, pointer)
     coefficients = reader.array(given.coefficients, "/model/unary/coefficients")
     mask = layout.inside(features.shape[:-1])

@@ -138,3 +138,14 @@ def test_pictures_stand_wherever_arrays_do():
         return {"labels": 3, "unary": unary, "graph": graph, "pairwise": {"type": "potts", "weight": 0.4}}
 
     assert ask(model(lambda array: saved(array, "PNG")))["energy"] == ask(model(np.array))["energy"]
+
+
+@pytest.mark.parametrize(("key", "more"), [("labeling", {"confidence": 0.6}), ("observed", {"values": [0, 1]})])
+def test_channels_never_pass_for_an_axis_of_the_grid(key, more):
+    def model(array):
+        unary = {key: saved(array, "PNG"), **more}
+        return {"labels": 2, "unary": unary, "graph": {"type": "grid"}, "pairwise": {"type": "potts", "weight": 0}}
+
+    assert ask(model(np.dstack([GREY % 2] * 3)))["labeling"] == (GREY % 2).tolist()
+    with pytest.raises(Invalid, match="has colours"):
+        ask(model(COLOUR % 2))
