@@ -54,6 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         stop.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=text)
 
 
+def read_solve_request(arguments: argparse.Namespace) -> Request:
+    request = read_request(arguments)
+    if "learn" in request.document:
+        raise Failure("This is a request to fit. Use `labelfield fit`.")
+    return request
+
+
 def read_request(arguments: argparse.Namespace) -> Request:
     content = sys.stdin.buffer.read() if arguments.file == "-" else _read(arguments.file)
     opening = _unpacked(content, arguments.file, whole=False)[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
@@ -88,8 +95,6 @@ def _json_request(content: bytes, arguments: argparse.Namespace) -> Request:
         raise Failure(f"{arguments.file} is not JSON in UTF-8: {error}.") from None
     if not isinstance(document, dict) or "model" not in document:
         raise Failure(f'{arguments.file} must hold a request: {{"model": {{...}}}}.')
-    if "learn" in document:
-        raise Failure("This is a request to fit. Use `labelfield fit`.")
     return Request(document, {})
 
 

@@ -63,7 +63,7 @@ def solver_choice(text: str) -> dict[str, Any]:
 
 
 def _solve(arguments: argparse.Namespace) -> Exit:
-    request, on_terminal = request_file.read_request(arguments), sys.stdout.isatty()
+    request, on_terminal = request_file.read_solve_request(arguments), sys.stdout.isatty()
     chosen = arguments.format or ("summary" if on_terminal and not arguments.output else "json")
     write, needed = _FORMATS[chosen]
     document = request.document

@@ -21,9 +21,14 @@ def read_matrix(value: Any, parts: dict[str, U8], pointer: str, reserve: Reserve
     if value.keys() != _KEYS:
         raise Invalid("A sparse matrix has exactly the keys `rows`, `columns`, `values` and `shape`.", pointer)
     shape = value["shape"]
-    if not isinstance(shape, list) or len(shape) != 2 or any(type(size) is not int or size < 0 for size in shape):
+    if not isinstance(shape, list) or len(shape) != 2 or not all(map(_is_count, shape)):
         raise Invalid("It must be a list of two counts: of rows and of columns.", f"{pointer}/shape")
     if max(shape) > MOST_SITES:
         raise TooLarge(f"A matrix has at most {MOST_SITES:,} rows, and as many columns.", f"{pointer}/shape")
     rows, columns, values = (read_array(value[key], parts, f"{pointer}/{key}", reserve) for key in _ARRAYS)
-    return sparse_matrix(rows, columns, values, (shape[0], shape[1]), reserve or unlimited, pointer)
+    return sparse_matrix(rows, columns, values, (int(shape[0]), int(shape[1])), reserve or unlimited, pointer)
+
+
+def _is_count(value: Any) -> bool:
+    """Some languages write every number with a point."""
+    return type(value) in (int, float) and value >= 0 and value % 1 == 0

@@ -143,6 +143,7 @@ FORBIDDEN = {"sites": 2, "labels": 1, "factors": [{"sites": [0, 1], "costs": [["
         ({"model": TRIANGLE}, ["--seconds", "nan"], 2, "/stop/seconds"),
         ({"model": TRIANGLE}, ["--scale", "costs"], 2, "go with a UAI file"),
         ({"model": TRIANGLE}, ["--part", "costs.npy"], 2, "NAME=FILE"),
+        ({"model": TRIANGLE, "learn": []}, [], 2, "labelfield fit"),
         (TRIANGLE, [], 2, "must hold a request"),
         (b'{"model": {,}}', [], 2, "line 1 column 12"),
         (UAI[:-2], [], 2, "cut short"),
