@@ -42,7 +42,7 @@ def _compare(arguments: argparse.Namespace) -> Exit:
         raise Failure("--plot takes a file name that ends in .png, .svg or .pdf.")
     if arguments.plot and not importlib.util.find_spec("matplotlib"):
         raise Failure("--plot needs matplotlib. Install it, or the extra `labelfield[plot]`.", Exit.FAILED)
-    request, engine = request_file.read_request(arguments), engine_for(arguments.url)
+    request, engine = request_file.read_solve_request(arguments), engine_for(arguments.url)
     names, skipped = arguments.solver, {}
     if not names:
         fits = engine.inspect(Request({"model": request.document["model"]}, request.parts))["solvers"]
