@@ -4,14 +4,33 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import orjson
 
-from app.translation.arrays import number
+from app.translation.arrays import json_array, npy_array, number
 from app.translation.models import NamedModel
-from solvers.engine.extras import EdgeMessages, Ranking, Reparameterization
-from solvers.model.model import Array, Model
+from solvers.engine.extras import MOST_REPARAMETERIZED_ENTRIES, EdgeMessages, Ranking, Reparameterization
+from solvers.model.model import Array, Model, starts_of
+from solvers.model.traits import table_entries
 from solvers.runtime.jit import F64, I32, I64
 
 Writer = Callable[[Array], Any]
+
+# A float64 and its text, which is copied into the response: up to 24 characters of JSON, or 11 of base64.
+_BYTES_PER_NUMBER = {"json": 64, "npy": 32}
+# More for each of a list of rows that differ in length, mostly for the .npy header that each one has.
+_BYTES_PER_ROW = {"json": 50, "npy": 700}
+
+
+def written_memory(model: Model, include: frozenset[str], arrays: str) -> int:
+    """Bytes for the answers shaped like the unary costs, from when the solver hands them over until they are sent."""
+    numbers = rows = 0
+    for _ in include & {"marginals", "min_marginals", "reparameterization"}:
+        numbers, rows = numbers + model.entries, rows + model.sites
+    if "messages" in include:
+        numbers, rows = numbers + 2 * model.edge_count * model.entries // model.sites, rows + 2 * model.edge_count
+    if "reparameterization" in include:
+        numbers, rows = numbers + min(table_entries(model), MOST_REPARAMETERIZED_ENTRIES), rows + model.edge_count
+    return _BYTES_PER_NUMBER[arrays] * numbers + (_BYTES_PER_ROW[arrays] * rows if len(model.terms.unary.starts) else 0)
 
 
 def written_extras(extras: dict[str, Any], include: frozenset[str], named: NamedModel, write: Writer) -> dict[str, Any]:
@@ -63,9 +82,28 @@ def _rows(values: F64, shapes: I64, write: Writer) -> Any:
         return []
     if (shapes == shapes[0]).all():
         return write(values.reshape(len(shapes), *shapes[:1].reshape(-1)))
-    ends = shapes.reshape(len(shapes), -1).prod(axis=1).cumsum().tolist()
-    pieces = zip([0, *ends], ends, shapes.tolist(), strict=False)
-    return [write(values[start:end].reshape(shape)) for start, end, shape in pieces]
+    # One Python object for each row would take a hundred times the memory of its text, so rows of one shape are
+    # written together and their texts are put in order.
+    shapes = shapes.reshape(len(shapes), -1)
+    starts, texts = starts_of(shapes.prod(axis=1)), np.empty(len(shapes), object)
+    keys = np.ravel_multi_index(tuple(shapes.T), shapes.max(axis=0) + 1)
+    order = np.argsort(keys, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        shape = shapes[rows[0]]
+        alike = values[starts[rows, None] + np.arange(shape.prod())].reshape(len(rows), *shape)
+        texts[rows] = _npy_texts(alike) if write is npy_array else _json_texts(alike)
+    return orjson.Fragment(b"[%b]" % b",".join(texts))
+
+
+def _json_texts(rows: F64) -> list[bytes]:
+    """The JSON of each entry along the first axis."""
+    closing, opening = b"]" * (rows.ndim - 1), b"[" * (rows.ndim - 1)
+    text = orjson.dumps(json_array(rows))[1:-1]
+    return text.replace(closing + b"," + opening, closing + b"|" + opening).split(b"|")
+
+
+def _npy_texts(rows: F64) -> list[bytes]:
+    return [b'{"npy":"%b"}' % npy_array(row)["npy"].encode() for row in rows]
 
 
 def _reparameterized_model(changed: Reparameterization, named: NamedModel, write: Writer) -> dict[str, Any]:

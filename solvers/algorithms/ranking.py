@@ -11,6 +11,7 @@ import numpy as np
 from solvers.engine.extras import Ranking
 from solvers.engine.run import Run
 from solvers.kernels.choices import Detours
+from solvers.model.members import member_energies, members_of
 from solvers.model.model import Model
 from solvers.runtime.jit import I32, I64
 
@@ -39,7 +40,7 @@ def ranked(walk: Walk, count: int, member_starts: I64, run: Run) -> Ranking:
         is_spent = regrets[rank] == np.inf
         if is_spent.all():
             break
-        labelings[rank] = labelings[np.repeat(parents, sizes), sites]
+        labelings[rank] = labelings[parents[0]] if len(members) == 1 else labelings[parents.repeat(sizes), sites]
         following = no_detours(len(members), np.inf)
         walk(labelings[rank], _row(last, (parents, members)), taken, following)
         for field in range(len(taken)):
@@ -55,15 +56,22 @@ def _row(detours: Detours, index: int | tuple[I64, I64]) -> Detours:
 
 
 def with_energies(model: Model, ranking: Ranking, run: Run) -> Ranking:
-    """Recomputes the finite energies of a model without members, and marks the other labelings with -1."""
-    labelings, energies = ranking.labelings, np.full(len(ranking.energies), np.inf)
-    labelings[ranking.energies == np.inf] = -1
-    for rank in np.flatnonzero(ranking.energies < np.inf):
-        run.check()
-        energies[rank] = model.energy(labelings[rank])
-    # Energies that differ only by rounding may have come in the wrong order.
-    order = np.argsort(energies, kind="stable")
-    return Ranking(labelings[order], energies[order])
+    """Recomputes the finite energies from the model, and marks the labelings of the others with -1."""
+    labelings, sizes = ranking.labelings, np.diff(members_of(model).starts)
+    exists = (ranking.energies < np.inf).reshape(len(labelings), -1)
+    energies = np.full(exists.shape, np.inf)
+    for rank in np.flatnonzero(exists.any(axis=1)):
+        if rank:
+            run.check()
+        energies[rank] = np.where(exists[rank], member_energies(model, labelings[rank]), np.inf)
+    if not exists.all():
+        labelings[~exists.repeat(sizes, axis=1)] = -1
+    if (energies[1:] < energies[:-1]).any():
+        # Energies that differ only by rounding came in the wrong order.
+        order = np.argsort(energies, axis=0, kind="stable")
+        labelings = np.take_along_axis(labelings, order.repeat(sizes, axis=1), axis=0)
+        energies = np.take_along_axis(energies, order, axis=0)
+    return Ranking(labelings, energies if model.members else energies[:, 0])
 
 
 def empty_ranking(model: Model, count: int) -> Ranking:

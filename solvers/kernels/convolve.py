@@ -1,6 +1,6 @@
 """Messages across one edge: out(k) = min over i of source(i) + weight · θ(i, k), and the same with log-sum-exp.
 
-The named potentials take time linear in the number of labels, for weights that are not negative (Potts: for any).
+For the minimum, the named potentials take time linear in the number of labels, or nearly so if they repel.
 Functions whose arrays are typed `Any` take float64 arrays or lanes.
 """
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.kernels.repelling import convolve_repelling
 from solvers.kernels.terms import (
     LINEAR,
     POTTS,
@@ -25,11 +26,13 @@ from solvers.runtime.lanes import higher, like, lower, span
 
 # Up to this label difference, trying each difference beats the lower envelope of parabolas.
 WIDEST_BAND = 24
+# Up to this many labels, a potential that repels is quicker as a table.
+_MOST_TABLED_LABELS = 1024
 SCRATCH_ROWS = 3
 # exp(-cost) keeps its precision up to about this cost.
-_FLOAT64_RANGE = 600.0
+FLOAT64_RANGE = 600.0
 # exp(-cost) from here on is lost beside 1, even summed over many labels.
-_NEGLIGIBLE = 50.0
+NEGLIGIBLE = 50.0
 
 
 @inline
@@ -142,9 +145,12 @@ def min_convolve(
     """The message over any edge. `scratch` has SCRATCH_ROWS + 2 rows of `labels`, the model's largest count."""
     strength = weight * pairwise.weight
     named = pairwise.kind != TABLE and not has_own_table(pairwise, edge)
+    repels = strength < 0 and pairwise.kind != POTTS
     if weight == 0 or (named and strength == 0):
         fill(out, lowest(source))
-    elif not named or (strength < 0 and pairwise.kind != POTTS):
+    elif named and repels and min(len(source), len(out)) > _MOST_TABLED_LABELS:
+        convolve_repelling(pairwise, labels, reach(pairwise, labels), weight, source, out, scratch)
+    elif not named or repels:
         start, along_out, along_source = table_layout(pairwise, labels, edge, to_first, len(out), len(source))
         convolve_table(pairwise.tables, start, along_out, along_source, weight, source, out)
     else:
@@ -179,7 +185,7 @@ def soft_lowest(values: F64) -> float:
         return low
     mass = 0.0
     for value in values:
-        if value - low < _NEGLIGIBLE:
+        if value - low < NEGLIGIBLE:
             mass += math.exp(low - value)
     return low - math.log(mass)
 
@@ -215,7 +221,7 @@ def soft_convolve(
     ramp = pairwise.kind == LINEAR and pairwise.cap >= labels - 1
     if weight == 0:
         fill(out, soft_lowest(source))
-    elif named and not (ramp and labels > WIDEST_BAND) and 0 <= weight * pairwise.tables[0] < _FLOAT64_RANGE:
+    elif named and not (ramp and labels > WIDEST_BAND) and 0 <= weight * pairwise.tables[0] < FLOAT64_RANGE:
         _convolve_masses(pairwise, labels, weight, source, out, scratch)
     elif named and (pairwise.kind == POTTS or ramp):
         step, jump = (0.0, strength) if pairwise.kind == POTTS else (strength, 0.0)

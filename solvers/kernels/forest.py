@@ -1,159 +1,225 @@
 """Dynamic programming on a forest: min-sum and sum-product in one set of passes.
 
 A forest is a list of branches, parents before children. A branch hangs one site from its parent through an edge or a
-factor; the branches of one factor follow each other. Beliefs and messages are kept with their minimum at 0, and what
-was taken off is summed per subtree in `offsets`, so long chains lose no precision.
+factor, and the branches of one factor follow each other. Everything here is laid out by branch and not by site, so that
+a pass reads memory in order however the sites are numbered. Beliefs and messages are kept with their minimum at 0, and
+what was taken off is summed per subtree in `offsets`, so long chains lose no precision.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.convolve import min_convolve, soft_convolve, soft_min
+from solvers.kernels.convolve import min_convolve, soft_convolve, soft_lowest, soft_min
 from solvers.kernels.terms import (
-    Factors,
     Terms,
     UnaryCosts,
     add,
-    add_row,
-    best_label,
     copy,
-    edge_layout,
     factors_of,
     fill,
+    has_own_table,
     label_range,
     link,
     lowest,
     read_costs,
     slots,
+    table_layout,
 )
 from solvers.runtime.jit import F64, I32, I64, inline, kernel
 from solvers.runtime.lanes import span
+from solvers.runtime.octets import prefetch
 
 IS_FOREST, HAS_REPEATS, HAS_CYCLE = range(3)
-ROOT = -1
+ROOT = UNSEEN = -1
 SCRATCH_ROWS = 8
+# How many branches ahead memory is fetched. It must cover the wait for memory, and more only delays the start.
+_AHEAD = 12
+# A smaller mass may have lost digits to underflow in its terms.
+_LEAST_MASS = 1e-280
 
 
 class Forest(NamedTuple):
-    sites: I32  # by branch
-    parents: I32  # by site, or ROOT
-    cliques: I32  # by site: its slot that leads to the parent, or -1 - the factor that does
-    rows: I64  # by site: where its beliefs start; empty if they are laid out like the unary costs
+    """All by branch, except `places`."""
+
+    sites: I32
+    parents: I32  # the parent's branch, or ROOT
+    cliques: I64  # to the parent: 2 * edge, plus 1 if the site is the edge's second; or -1 - factor
+    weights: F64  # of that edge
+    rows: I64  # (branches + 1,): where its beliefs start; empty when every site has the same number of labels
+    places: I32  # by site: its branch
+
+
+class SharedMasses(NamedTuple):
+    """The shared table as probabilities, which saves sum-product an exponential for each entry of each edge."""
+
+    masses: F64  # exp(lowest - weight · table), laid out like `Pairwise.tables`; empty if not in use
+    weight: float
+    lowest: float
 
 
 class Passes(NamedTuple):
     """Only the first two are needed for a labeling. The others are empty when there will be no pass back out."""
 
-    beliefs: F64  # like the unary costs: the site's costs plus the messages from its children
-    offsets: F64  # by site
-    inward_starts: I64  # by site, into the next two, whose rows are as long as the parent's
+    beliefs: F64  # a row for each branch: the site's costs plus the messages from its children
+    offsets: F64  # by branch
+    inward_starts: I64  # by branch, into the next two, whose rows are as long as the parent's
     inward: F64  # the message to the parent
     rest: F64  # the parent's costs plus the messages from its later branches; on the way out, from all others
-    inward_offsets: F64  # by site: what its message to the parent lacks of being unnormalised
-    outward: F64  # like the unary costs: the message from the parent
-    served: F64  # like the unary costs: that message plus those from the branches already served
+    inward_offsets: F64  # by branch: what its message to the parent lacks of being unnormalised
+    outward: F64  # like `beliefs`: the message from the parent
+    served: F64  # like `beliefs`: that message plus those from the branches already served
+
+
+@inline
+def add_branch(forest: Forest, branch: int, site: int, parent: int, clique: int, weight: float) -> None:
+    forest.sites[branch], forest.parents[branch], forest.places[site] = site, parent, branch
+    forest.cliques[branch], forest.weights[branch] = clique, weight
+
+
+@inline
+def _fetch_edges(terms: Terms, forest: Forest, head: int, size: int) -> None:
+    """For the sites further down the queue: where their edges are listed, those lists, and what the lists lead to."""
+    graph = terms.graph
+    if len(graph.steps) or head + 3 * _AHEAD >= size:
+        return
+    prefetch(graph.starts, forest.sites[head + 3 * _AHEAD])
+    first = graph.starts[forest.sites[head + 2 * _AHEAD]]
+    prefetch(graph.neighbours, first)
+    prefetch(graph.halves, first)
+    site = forest.sites[head + _AHEAD]
+    for position in range(graph.starts[site], graph.starts[site + 1]):
+        prefetch(forest.places, graph.neighbours[position])
+        prefetch(graph.weights, graph.halves[position] >> 1)
 
 
 @kernel
 def grow_forest(terms: Terms, forest: Forest) -> int:
     """Breadth-first search. HAS_REPEATS: the only cycles met might be cliques listed twice."""
-    graph, factors, parents = terms.graph, terms.factors, forest.parents
-    unseen, verdict, size, head = ROOT - 1, IS_FOREST, 0, 0
-    fill(parents, unseen)
+    graph, factors, places = terms.graph, terms.factors, forest.places
+    verdict, size, head = IS_FOREST, 0, 0
+    fill(places, UNSEEN)
     for root in range(graph.sites):
-        if parents[root] != unseen:
+        if places[root] != UNSEEN:
             continue
-        parents[root], forest.sites[size] = ROOT, root
+        add_branch(forest, size, root, ROOT, 0, 0.0)
         size += 1
         while head < size:
-            site = forest.sites[head]
-            head += 1
+            _fetch_edges(terms, forest, head, size)
+            site, parent = forest.sites[head], forest.parents[head]
+            above = -1 if parent == ROOT else forest.sites[parent]
             for slot in range(slots(graph, site)):
-                child = link(graph, site, slot)[0]
-                if child < 0:
+                child, edge, weight, is_first = link(graph, site, slot)
+                if child < 0 or child == above:
                     continue
-                if child == parents[site]:
-                    if forest.cliques[site] >= 0:
-                        forest.cliques[site] = slot
-                    else:
-                        verdict = HAS_REPEATS
-                elif parents[child] == unseen:
-                    parents[child], forest.cliques[child], forest.sites[size] = site, 0, child
+                if places[child] == UNSEEN:
+                    add_branch(forest, size, child, head, 2 * edge + is_first, weight)
                     size += 1
-                elif parents[child] == site:
+                elif forest.parents[places[child]] == head:
                     verdict = HAS_REPEATS
                 else:
                     return HAS_CYCLE
             for factor in factors_of(factors, site):
-                if parents[site] != ROOT and forest.cliques[site] == -1 - factor:
+                if forest.cliques[head] == -1 - factor:
                     continue
                 for position in range(factors.starts[factor], factors.starts[factor + 1]):
                     child = factors.sites[position]
-                    if parents[child] == unseen:
-                        parents[child], forest.cliques[child], forest.sites[size] = site, -1 - factor, child
+                    if places[child] == UNSEEN:
+                        add_branch(forest, size, child, head, -1 - factor, 1.0)
                         size += 1
                     elif child != site:
                         return HAS_REPEATS
+            head += 1
     return verdict
 
 
 @inline
-def belief_row(unary: UnaryCosts, forest: Forest, values: F64, site: int) -> F64:
-    start, count = label_range(unary, site)
-    row: F64 = span(values, forest.rows[site] if len(forest.rows) else start, count)
+def belief_row(unary: UnaryCosts, forest: Forest, values: F64, branch: int) -> F64:
+    start, count = branch * unary.labels, unary.labels
+    if len(forest.rows):
+        start, count = forest.rows[branch], forest.rows[branch + 1] - forest.rows[branch]
+    row: F64 = span(values, start, count)
     return row
 
 
 @inline
-def _leads(forest: Forest, branch: int) -> bool:
+def leads(forest: Forest, branch: int) -> bool:
     """Whether the branch is the first, or the only one, of its clique."""
-    site, before = forest.sites[branch], forest.sites[branch - 1]
-    clique = forest.cliques[site]
-    return bool(clique >= 0 or forest.parents[before] == ROOT or forest.cliques[before] != clique)
+    return bool(forest.cliques[branch] >= 0 or forest.cliques[branch - 1] != forest.cliques[branch])
 
 
 @inline
-def _entry_cost(
-    unary: UnaryCosts,
-    factors: Factors,
-    factor: int,
-    entry: int,
-    beliefs: F64,
-    target: int,
-    parent: int,
-    from_parent: F64,
+def entry_cost(
+    terms: Terms, forest: Forest, factor: int, entry: int, beliefs: F64, target: int, parent: int, from_parent: F64
 ) -> tuple[float, int]:
-    """A table entry plus what its sites but `target` believe of it, and `target`'s label in it."""
+    """A table entry plus what its branches but `target` believe of it, and `target`'s label in it."""
+    factors = terms.factors
     cost, target_label = factors.tables[factors.table_starts[factor] + entry], 0
     for position in range(factors.starts[factor], factors.starts[factor + 1]):
-        site = factors.sites[position]
-        start, count = label_range(unary, site)
-        label = entry // factors.strides[position] % count
-        if site == target:
+        branch = forest.places[factors.sites[position]]
+        belief = belief_row(terms.unary, forest, beliefs, branch)
+        label = entry // factors.strides[position] % len(belief)
+        if branch == target:
             target_label = label
         else:
-            cost += from_parent[label] if site == parent else beliefs[start + label]
+            cost += from_parent[label] if branch == parent else belief[label]
     return cost, target_label
 
 
 @inline
+def _send_masses(terms: Terms, shared: SharedMasses, start: int, source: F64, out: F64, scratch: F64) -> None:
+    """Sum-product over the shared table that lies at `start`, for a source whose minimum is 0."""
+    labels, tables = terms.unary.labels, terms.pairwise.tables
+    fill(out, 0.0)
+    for label in range(len(source)):
+        mass, row = math.exp(-source[label]), span(shared.masses, start + labels * label, len(out))
+        for target in range(len(out)):
+            out[target] += mass * row[target]
+    costs = span(scratch, 0, len(source))
+    for target in range(len(out)):
+        if out[target] >= _LEAST_MASS:
+            out[target] = shared.lowest - math.log(out[target])
+            continue
+        for label in range(len(source)):
+            costs[label] = source[label] + shared.weight * tables[start + labels * label + target]
+        out[target] = soft_lowest(costs)
+
+
+@inline
 def _send(
-    terms: Terms, forest: Forest, beliefs: F64, site: int, inward: bool, source: F64, out: F64, soft: bool, scratch: F64
+    terms: Terms,
+    forest: Forest,
+    beliefs: F64,
+    branch: int,
+    inward: bool,
+    source: F64,
+    out: F64,
+    soft: bool,
+    shared: SharedMasses,
+    scratch: F64,
 ) -> None:
-    """The message over `site`'s branch, to its parent or to it. `source` is what the sending end believes."""
-    unary, factors, clique, parent = terms.unary, terms.factors, forest.cliques[site], forest.parents[site]
+    """The message over a branch, to its parent or to it. `source` is what the sending end believes."""
+    pairwise, labels, clique, parent = (
+        terms.pairwise,
+        terms.unary.labels,
+        forest.cliques[branch],
+        forest.parents[branch],
+    )
     if clique >= 0:
-        _, edge, weight, first = link(terms.graph, site, clique)
-        if soft:
-            soft_convolve(terms.pairwise, unary.labels, edge, first != inward, weight, source, out, scratch)
+        edge, weight, to_first = clique >> 1, forest.weights[branch], (clique & 1 == 1) == inward
+        if not soft:
+            min_convolve(pairwise, labels, edge, to_first, weight, source, out, scratch)
+        elif len(shared.masses) and weight == shared.weight and not has_own_table(pairwise, edge):
+            start = table_layout(pairwise, labels, edge, to_first, len(out), len(source))[0]
+            _send_masses(terms, shared, start, source, out, scratch)
         else:
-            min_convolve(terms.pairwise, unary.labels, edge, first != inward, weight, source, out, scratch)
+            soft_convolve(pairwise, labels, edge, to_first, weight, source, out, scratch)
         return
-    factor, target = -1 - clique, parent if inward else site
+    factor, target = -1 - clique, parent if inward else branch
     fill(out, np.inf)
-    for entry in range(factors.table_starts[factor + 1] - factors.table_starts[factor]):
-        cost, label = _entry_cost(unary, factors, factor, entry, beliefs, target, parent, source)
+    for entry in range(terms.factors.table_starts[factor + 1] - terms.factors.table_starts[factor]):
+        cost, label = entry_cost(terms, forest, factor, entry, beliefs, target, parent, source)
         out[label] = soft_min(out[label], cost) if soft else min(out[label], cost)
 
 
@@ -167,78 +233,64 @@ def _normalise(values: F64) -> float:
 
 
 @kernel
-def load_beliefs(unary: UnaryCosts, forest: Forest, passes: Passes, start: int, stop: int) -> None:
-    first, last = label_range(unary, start), label_range(unary, stop - 1)
-    read_costs(unary, first[0], span(passes.beliefs, first[0], last[0] + last[1] - first[0]))
-    for site in range(start, stop):
-        passes.offsets[site] = _normalise(belief_row(unary, forest, passes.beliefs, site))
+def load_beliefs(unary: UnaryCosts, forest: Forest, passes: Passes, item_size: int, start: int, stop: int) -> None:
+    """`item_size` is the bytes of one stored cost."""
+    for branch in range(start, stop):
+        first, count = label_range(unary, forest.sites[min(branch + _AHEAD, stop - 1)])
+        prefetch(unary.data, item_size * first)
+        prefetch(unary.data, item_size * (first + count - 1))
+        belief = belief_row(unary, forest, passes.beliefs, branch)
+        read_costs(unary, label_range(unary, forest.sites[branch])[0], belief)
+        passes.offsets[branch] = _normalise(belief)
 
 
 @kernel
 def propagate(
-    terms: Terms, forest: Forest, passes: Passes, inward: bool, soft: bool, scratch: F64, start: int, stop: int
+    terms: Terms,
+    forest: Forest,
+    passes: Passes,
+    inward: bool,
+    soft: bool,
+    shared: SharedMasses,
+    scratch: F64,
+    start: int,
+    stop: int,
 ) -> None:
-    """Sends the messages of a range of branches: inward, counted from the last, or outward, from the first."""
+    """Sends the messages of a range of branches: inward, from the last to the first, or else outward."""
     unary, beliefs = terms.unary, passes.beliefs
     work = span(scratch, unary.labels, len(scratch) - unary.labels)
     for step in range(start, stop):
-        branch = len(forest.sites) - 1 - step if inward else step
-        site = forest.sites[branch]
-        parent, belief = forest.parents[site], belief_row(unary, forest, beliefs, site)
+        branch = start + stop - 1 - step if inward else step
+        parent, belief = forest.parents[branch], belief_row(unary, forest, beliefs, branch)
         if inward:
-            passes.offsets[site] += _normalise(belief)
+            passes.offsets[branch] += _normalise(belief)
         if parent == ROOT:
             continue
-        parent_belief, leads = belief_row(unary, forest, beliefs, parent), _leads(forest, branch)
+        parent_belief, is_leader = belief_row(unary, forest, beliefs, parent), leads(forest, branch)
         message = rest = span(scratch, 0, len(parent_belief))
         if len(passes.inward_starts):
-            message = span(passes.inward, passes.inward_starts[site], len(parent_belief))
-            rest = span(passes.rest, passes.inward_starts[site], len(parent_belief))
+            message = span(passes.inward, passes.inward_starts[branch], len(parent_belief))
+            rest = span(passes.rest, passes.inward_starts[branch], len(parent_belief))
         if inward:
-            passes.offsets[parent] += passes.offsets[site]
-            if not leads:
+            passes.offsets[parent] += passes.offsets[branch]
+            if not is_leader:
                 continue
             if len(passes.inward_starts):
                 copy(parent_belief, rest)
-        elif leads:
+        elif is_leader:
             # Adding the earlier and the later branches avoids subtracting a message, which may be infinite or huge.
             add(belief_row(unary, forest, passes.served, parent), rest)
             add(message, belief_row(unary, forest, passes.served, parent))
             _normalise(rest)
         else:
-            copy(span(passes.rest, passes.inward_starts[forest.sites[branch - 1]], len(rest)), rest)
-        source, out = (belief, message) if inward else (rest, belief_row(unary, forest, passes.outward, site))
-        _send(terms, forest, beliefs, site, inward, source, out, soft, work)
+            copy(span(passes.rest, passes.inward_starts[branch - 1], len(rest)), rest)
+        source, out = (belief, message) if inward else (rest, belief_row(unary, forest, passes.outward, branch))
+        _send(terms, forest, beliefs, branch, inward, source, out, soft, shared, work)
         taken = _normalise(out)
         if inward:
             passes.offsets[parent] += taken
             add(message, parent_belief)
             if len(passes.inward_starts):
-                passes.inward_offsets[site] = passes.offsets[site] + taken
+                passes.inward_offsets[branch] = passes.offsets[branch] + taken
         else:
-            copy(out, belief_row(unary, forest, passes.served, site))
-
-
-@kernel
-def backtrack(terms: Terms, forest: Forest, beliefs: F64, labeling: I32, scratch: F64, start: int, stop: int) -> None:
-    unary, factors = terms.unary, terms.factors
-    for branch in range(start, stop):
-        site = forest.sites[branch]
-        parent, clique, belief = forest.parents[site], forest.cliques[site], belief_row(unary, forest, beliefs, site)
-        if parent == ROOT or clique >= 0:
-            costs = span(scratch, 0, len(belief))
-            copy(belief, costs)
-            if parent != ROOT:
-                _, edge, weight, first = link(terms.graph, site, clique)
-                origin, own, others = edge_layout(unary, terms.pairwise, site, parent, edge, first)
-                add_row(terms.pairwise.tables, origin + others * labeling[parent], own, weight, costs)
-            labeling[site] = best_label(costs)
-        elif _leads(forest, branch):
-            factor, best, low = -1 - clique, -1, np.inf
-            for entry in range(factors.table_starts[factor + 1] - factors.table_starts[factor]):
-                cost, label = _entry_cost(unary, factors, factor, entry, beliefs, parent, parent, belief)
-                if label == labeling[parent] and (best < 0 or cost < low):
-                    best, low = entry, cost
-            for position in range(factors.starts[factor], factors.starts[factor + 1]):
-                member = factors.sites[position]
-                labeling[member] = best // factors.strides[position] % label_range(unary, member)[1]
+            copy(out, belief_row(unary, forest, passes.served, branch))

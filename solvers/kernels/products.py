@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.kernels.convolve import soft_min
+from solvers.kernels.convolve import NEGLIGIBLE, soft_min
 from solvers.kernels.doubles import DOUBLES, accumulated, load, repeated, store
 from solvers.kernels.factor_graph import FactorGraph
 from solvers.kernels.rotations import Rows, Tree
@@ -48,8 +48,6 @@ _REGISTER_ROWS, _REGISTER_COLUMNS = 2 * DOUBLES, 4
 PACKED_ENTRIES = SIDE * (SIDE + 4 * DOUBLES)
 # With fewer terms for each batch entry, packing costs more than it saves.
 _LEAST_PACKED_TERMS = 48
-# exp(-cost) from here on is lost beside 1, even summed over a block.
-_NEGLIGIBLE = 45.0
 
 
 class NodeTables(NamedTuple):
@@ -189,7 +187,7 @@ def _dot(ring: int, left: F64, in_left: U64, right: F64, in_right: U64) -> float
     mass = 0.0
     for term in range(len(in_left)):
         excess = left[in_left[term]] + right[in_right[term]] - low
-        if excess < _NEGLIGIBLE:
+        if excess < NEGLIGIBLE:
             mass += math.exp(-excess) if excess > 0 else 1.0
     return low - math.log(mass) if mass > 1 else low
 

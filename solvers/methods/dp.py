@@ -1,8 +1,8 @@
 """Dynamic programming on chains, trees and forests, as reparameterization.
 
-Messages from the leaves to the roots give the optimum; a pass back out gives every site's min-marginals. The same
-passes with log-sum-exp give marginals and ln Z. Exact, in O(sites · labels²), or O(sites · labels) for the named
-potentials.
+Messages from the leaves to the roots give the optimum and the k best labelings, and a pass back out gives every site's
+min-marginals. The same passes with log-sum-exp give ln Z, samples and marginals. It is exact, in O(sites · labels²), or
+O(sites · labels) for the named potentials. Separate trees, such as the members of a stack, are solved side by side.
 """
 
 import math
@@ -11,10 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from solvers.algorithms.forests import Rooted, backtrack, pass_in, rooted
+from solvers.algorithms.forests import (
+    Rooted,
+    best_labelings,
+    by_site,
+    drawn_labelings,
+    most_choices,
+    pass_over,
+    rooted,
+    row_starts,
+)
+from solvers.algorithms.messages import check_soft_messages
+from solvers.algorithms.ranking import empty_ranking, with_energies
 from solvers.engine.extras import (
     EdgeMessages,
     check_reparameterization_size,
+    labelings_memory,
     probabilities,
     reparameterized,
     row_minima,
@@ -23,14 +35,15 @@ from solvers.engine.progress import Progress, Steps
 from solvers.engine.questions import EXTRAS
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Requirement, Solver
-from solvers.kernels.forest import ROOT, Forest, Passes
-from solvers.kernels.layout import gather_rows
+from solvers.kernels.forest import ROOT, SCRATCH_ROWS, Forest, Passes
 from solvers.model.kinds import FACTOR_GRAPHS
-from solvers.model.model import Model, spans, starts_of
-from solvers.runtime.jit import F64
+from solvers.model.members import member_energies, members_of
+from solvers.model.model import Array, Model, spans, starts_of
+from solvers.runtime.jit import F64, I32
+from solvers.runtime.parallel import THREADS
 
-_FROM_MIN_SUM = ("min_marginals", "messages", "reparameterization")
-_FROM_SUM_PRODUCT = ("marginals", "log_partition")
+_FROM_BOTH_WAYS = frozenset({"min_marginals", "messages", "reparameterization"})
+_FROM_SUM_PRODUCT = frozenset({"marginals", "log_partition", "samples"})
 FOREST = Requirement("a graph without cycles", lambda model: None if rooted(model) else "its graph has a cycle")
 
 
@@ -38,69 +51,100 @@ FOREST = Requirement("a graph without cycles", lambda model: None if rooted(mode
 class Dp(Solver):
     name = "dp"
     summary = "Dynamic programming on chains, trees and forests."
-    guarantee = "The optimum, and exact min-marginals, marginals and ln Z."
+    guarantee = "The optimum, and exact answers to every question that it takes."
     takes = FACTOR_GRAPHS
     requires = (FOREST,)
-    provides = frozenset(EXTRAS)
+    provides = frozenset({*EXTRAS, "best", "samples"})
 
     def memory(self, model: Model, run: Run) -> int:
-        return (96 if run.include else 8) * model.entries + 24 * model.sites
+        # The forest with two labelings, the beliefs, and each thread's scratch.
+        size = 56 * model.sites + 8 * model.entries + 8 * THREADS * SCRATCH_ROWS * most_choices(model)
+        if not run.include:
+            return size
+        if run.include & _FROM_SUM_PRODUCT:
+            check_soft_messages(model, run)
+        # A pass back out keeps four more arrays like the beliefs, and its answers go through three more.
+        copies = 7 * bool(run.include & {"marginals", *_FROM_BOTH_WAYS}) + 4 * len(
+            run.include & {"messages", "marginals"}
+        )
+        ranking = 64 * run.questions.best * members_of(model).count
+        return size + 64 * model.sites + 8 * copies * model.entries + labelings_memory(model, run.questions) + ranking
 
     def steps(self, model: Model, run: Run) -> Steps:
         tree = rooted(model)
         assert tree is not None
         if "reparameterization" in run.include:
             check_reparameterization_size(model)
-        merged, both_ways = tree.merged or model, not run.include.isdisjoint(_FROM_MIN_SUM)
-        passes = pass_in(merged, tree.forest, run, and_out=both_ways)
-        labeling = backtrack(merged, tree.forest, passes)
+        both_ways = not run.include.isdisjoint(_FROM_BOTH_WAYS)
+        passes, labeling = pass_over(tree.merged or model, tree.forest, run, soft=False, and_out=both_ways)
         energy = model.energy(labeling)
         extras: dict[str, Any] = {}
-        if both_ways:
-            extras |= _min_sum_extras(model, tree, passes, energy, run.include)
-        if not run.include.isdisjoint(_FROM_SUM_PRODUCT):
-            # The labeling must survive a time limit that ends the second pair of passes.
+        if run.include and energy == math.inf:
+            extras = _infeasible_extras(model, run)
+        elif run.include:
             try:
-                extras |= _sum_product_extras(merged, tree.forest, run, energy)
+                if both_ways:
+                    extras |= _min_sum_extras(model, tree, passes, labeling, run.include)
+                if "best" in run.include:
+                    ranking = best_labelings(tree.merged or model, tree.forest, passes.beliefs, run.questions.best, run)
+                    extras["best"] = with_energies(model, ranking, run)
+                del passes
+                if run.include & _FROM_SUM_PRODUCT:
+                    extras |= _sum_product_extras(tree.merged or model, tree.forest, run)
             except Stopped:
+                # The labeling must survive a time limit that ends the other answers.
                 yield Progress(1, energy, labeling, extras=extras.copy)
                 raise
         yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
 
 
-def _sum_product_extras(model: Model, forest: Forest, run: Run, optimum: float) -> dict[str, Any]:
-    if optimum == math.inf:
-        return {"log_partition": -math.inf}
-    passes = pass_in(model, forest, run, soft=True, and_out="marginals" in run.include)
-    starts, roots = model.label_starts, np.flatnonzero(forest.parents == ROOT)
-    counts = np.diff(starts)[roots]
+def _infeasible_extras(model: Model, run: Run) -> dict[str, Any]:
+    extras: dict[str, Any] = {"log_partition": -math.inf}
+    if "min_marginals" in run.include:
+        extras["min_marginals"] = np.full(model.entries, math.inf)
+    if "best" in run.include:
+        extras["best"] = empty_ranking(model, run.questions.best)
+    return extras
+
+
+def _sum_product_extras(model: Model, forest: Forest, run: Run) -> dict[str, Any]:
+    passes, _ = pass_over(model, forest, run, soft=True, and_out="marginals" in run.include)
+    starts, roots = row_starts(model, forest), np.flatnonzero(forest.parents == ROOT)
+    counts = starts[roots + 1] - starts[roots]
     masses = np.add.reduceat(np.exp(-passes.beliefs[spans(starts[roots], counts)]), starts_of(counts)[:-1])
-    extras: dict[str, Any] = {"log_partition": float(np.sum(np.log(masses) - passes.offsets[roots]))}
+    by_tree = np.log(masses) - passes.offsets[roots]
+    extras: dict[str, Any] = {"log_partition": float(by_tree.sum())}
+    if model.members:
+        extras["log_partitions"] = np.add.reduceat(by_tree, roots.searchsorted(model.members.starts[:-1]))
     if "marginals" in run.include:
-        extras["marginals"] = probabilities(passes.beliefs + passes.outward, starts)
+        whole = np.add(passes.beliefs, passes.outward, out=passes.outward)
+        extras["marginals"] = by_site(model, forest, probabilities(whole, starts))
+    if "samples" in run.include:
+        questions = run.questions
+        extras["samples"] = drawn_labelings(model, forest, passes.beliefs, questions.samples, questions.seed, run)
     return extras
 
 
 def _min_sum_extras(
-    model: Model, tree: Rooted, passes: Passes, optimum: float, include: frozenset[str]
+    model: Model, tree: Rooted, passes: Passes, labeling: I32, include: frozenset[str]
 ) -> dict[str, Any]:
-    if optimum == math.inf:
-        return {"min_marginals": np.full(model.entries, math.inf)}
-    starts, whole = model.label_starts, passes.beliefs + passes.outward
+    forest, starts = tree.forest, row_starts(model, tree.forest)
+    whole = passes.beliefs + passes.outward
     minima = row_minima(whole, starts)
-    extras: dict[str, Any] = {"min_marginals": whole - minima + optimum}
+    extras: dict[str, Any] = {}
+    if "min_marginals" in include:
+        whole -= minima
+        whole += member_energies(model, labeling).repeat(np.diff(starts[members_of(model).starts]))
+        extras["min_marginals"] = by_site(model, forest, whole)
     if "messages" in include:
         # An outward message is unnormalised when, with all that the subtree adds, it comes to its tree's optimum.
-        order = tree.forest.sites
-        latest_root = np.maximum.accumulate(np.where(tree.forest.parents[order] == ROOT, np.arange(len(order)), 0))
-        tree_optimum = np.empty(model.sites)
-        tree_optimum[order] = passes.offsets[order[latest_root]]
-        outward_offsets = tree_optimum - passes.offsets - minima[starts[:-1]]
+        own_root = np.maximum.accumulate(np.where(forest.parents == ROOT, np.arange(model.sites), 0))
+        outward_offsets = passes.offsets[own_root] - passes.offsets - minima[starts[:-1]]
         extras["messages"] = _edge_messages(model, tree, passes, passes.inward_offsets, outward_offsets)
     if "reparameterization" in include:
         merged, zeros = tree.merged or model, np.zeros(model.sites)
-        messages = _edge_messages(merged, Rooted(tree.forest), passes, zeros, zeros)
-        extras["reparameterization"] = reparameterized(merged, messages, _factor_messages(merged, tree.forest, passes))
+        messages = _edge_messages(merged, Rooted(forest), passes, zeros, zeros)
+        extras["reparameterization"] = reparameterized(merged, messages, _factor_messages(merged, forest, passes))
     return extras
 
 
@@ -108,31 +152,33 @@ def _edge_messages(
     model: Model, tree: Rooted, passes: Passes, inward_offsets: F64, outward_offsets: F64
 ) -> EdgeMessages:
     """Of repeated edges, the first sends the message of them all and the others send zeros."""
-    ends, starts, counts = model.edge_list().ends, model.label_starts, model.label_counts
-    speaks = np.isin(np.arange(len(ends)), tree.kept_edges) if tree.merged else np.ones(len(ends), bool)
-    both, vectors = np.concatenate([passes.outward, passes.inward]), []
-    for receiver, sender in (ends.T, ends.T[::-1]):
-        inward, sizes = tree.forest.parents[sender] == receiver, counts[receiver]
+    ends, starts = model.edge_list().ends, row_starts(model, tree.forest)
+    silent = np.setdiff1d(np.arange(len(ends)), tree.kept_edges) if tree.merged else np.empty(0, np.int64)
+    branches, both = tree.forest.places[ends], np.concatenate([passes.outward, passes.inward])
+
+    def vectors(receiver: Array, sender: Array) -> F64:
+        inward, sizes = tree.forest.parents[sender] == receiver, starts[receiver + 1] - starts[receiver]
         origins = np.where(inward, len(passes.outward) + passes.inward_starts[sender], starts[receiver])
-        offsets = np.where(inward, inward_offsets[sender], outward_offsets[receiver])
-        places, vector = starts_of(sizes), np.repeat(offsets, sizes)
-        sent = np.empty(len(vector))
-        gather_rows(both, origins, 1, 1.0, sent, places, sizes)
-        vector += sent
-        vector[spans(places[:-1][~speaks], sizes[~speaks])] = 0
-        vectors.append(vector)
-    return EdgeMessages(ends, *vectors)
+        if len(tree.forest.rows):
+            sent = both.take(spans(origins, sizes))
+        else:
+            sent = both.reshape(-1, model.labels).take(origins // model.labels, axis=0).reshape(-1)
+        sent += np.where(inward, inward_offsets[sender], outward_offsets[receiver]).repeat(sizes)
+        sent[spans(starts_of(sizes)[silent], sizes[silent])] = 0
+        return sent
+
+    return EdgeMessages(ends, vectors(*branches.T), vectors(*branches.T[::-1]))
 
 
 def _factor_messages(model: Model, forest: Forest, passes: Passes) -> list[F64]:
-    factors, starts, messages = model.terms.factors, model.label_starts, []
+    """What each factor sends to each of its sites, in the order of `model.terms.factors.sites`."""
+    factors, starts, messages = model.terms.factors, row_starts(model, forest), []
     for factor in range(model.factor_count):
-        scope = factors.sites[factors.starts[factor] : factors.starts[factor + 1]].tolist()
-        children = [site for site in scope if forest.parents[site] in scope]
-        leader = passes.inward_starts[children[0] : children[0] + 2]
-        for site in scope:
-            is_child = site in children
-            messages.append(
-                passes.outward[starts[site] : starts[site + 1]] if is_child else passes.inward[slice(*leader)]
-            )
+        branches = forest.places[factors.sites[factors.starts[factor] : factors.starts[factor + 1]]].tolist()
+        parent, leader = sorted(branches)[:2]
+        for branch in branches:
+            if branch == parent:
+                messages.append(passes.inward[passes.inward_starts[leader] : passes.inward_starts[leader + 1]])
+            else:
+                messages.append(passes.outward[starts[branch] : starts[branch + 1]])
     return messages

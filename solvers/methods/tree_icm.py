@@ -7,10 +7,12 @@ costs what `dp` would on all the trees, and trees that do not touch are solved i
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from solvers.algorithms.forests import empty_forest
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
@@ -35,7 +37,7 @@ def _splits(model: Model) -> list[_Split]:
     sites, largest = model.sites, max(4096, 4 * model.chunk)
 
     def split(way: int) -> _Split:
-        forest = Forest(np.empty(sites, np.int32), np.empty(sites, np.int32), np.empty(sites, np.int32), NO_I64)
+        forest = empty_forest(sites)
         roots, starts, rounds = (
             np.arange(sites, dtype=np.int32),
             np.empty(sites + 1, np.int64),
@@ -63,7 +65,8 @@ class TreeIcm(Solver):
     takes_initial = True
 
     def memory(self, model: Model, run: Run) -> int:
-        return 120 * model.sites + (0 if len(model.offsets) > 1 else 8 * model.entries)
+        # Each way of splitting keeps a forest, and takes as much again while it is made.
+        return 56 * max(2, len(model.shape)) * model.sites + (0 if len(model.offsets) > 1 else 8 * model.entries)
 
     def steps(self, model: Model, run: Run) -> Steps:
         best = Incumbent(model, run)
@@ -72,22 +75,24 @@ class TreeIcm(Solver):
 
 def improve_once(model: Model, run: Run, labeling: Array, stale: U8) -> tuple[int, Tally]:
     """Solves every tree with a stale site, in place. Returns how many sites changed, and the change in energy."""
-    sites, outcomes = model.sites, []
-    proposal, rows, offsets = np.empty(sites, np.int32), np.empty(sites, np.int64), np.zeros(sites)
+
+    def improve(forest: Forest, starts: I64, bit: int, first: int, last: int) -> tuple[int, Tally]:
+        trees = starts[first : last + 1]
+        largest = int(np.diff(trees).max())
+        beliefs = np.empty(min(model.entries, model.labels * largest))
+        passes = Passes(beliefs, np.zeros(largest), NO_I64, NO_F64, NO_F64, NO_F64, NO_F64, NO_F64)
+        rows, proposal, scratch = (
+            np.empty(largest + 1, np.int64),
+            np.empty(largest, np.int32),
+            model.scratch(SCRATCH_ROWS),
+        )
+        return improve_trees(model.terms, forest, passes, trees, labeling, rows, proposal, stale, bit, scratch)
+
+    outcomes = []
     for way, split in enumerate(_splits(model)):
-        forest = split.forest._replace(rows=rows)
         for starts in split.rounds:
-
-            def improve(
-                first: int, last: int, starts: I64 = starts, forest: Forest = forest, way: int = way
-            ) -> tuple[int, Tally]:
-                trees = starts[first : last + 1]
-                beliefs = np.empty(min(model.entries, model.labels * int(np.diff(trees).max())))
-                passes = Passes(beliefs, offsets, NO_I64, NO_F64, NO_F64, NO_F64, NO_F64, NO_F64)
-                scratch = model.scratch(SCRATCH_ROWS)
-                return improve_trees(model.terms, forest, passes, trees, labeling, proposal, stale, 1 << way, scratch)
-
             run.check()
             count = len(starts) - 1
-            outcomes += run.in_parallel(improve, count, 1 + count * model.chunk // int(2 * (starts[-1] - starts[0])))
+            size = 1 + count * model.chunk // int(2 * (starts[-1] - starts[0]))
+            outcomes += run.in_parallel(partial(improve, split.forest, starts, 1 << way), count, size)
     return sum(changed for changed, _ in outcomes), summed(change for _, change in outcomes)

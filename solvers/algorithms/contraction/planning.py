@@ -22,7 +22,6 @@ from solvers.algorithms.exact.buckets import (
 from solvers.engine.run import Run
 from solvers.engine.work import MILLISECOND
 from solvers.model.model import Array, Model
-from solvers.runtime.jit import I32
 from solvers.runtime.parallel import in_parallel
 
 # The bits of the largest table in a greedy order. Annealing can save many of them, but the wider orders of a large
@@ -143,11 +142,6 @@ def planner_of(model: Model, run: Run, maximized: Array | None = None) -> Planne
         model.facts[key] = Planner(model, run, maximized)
     planner: Planner = model.facts[key]
     return planner
-
-
-def site_order(model: Model, run: Run) -> I32:
-    """The best greedy elimination order found so far. It lacks the last sites if their tables would be too large."""
-    return planner_of(model, run).order.order
 
 
 def log10_bytes(bits: float) -> float:

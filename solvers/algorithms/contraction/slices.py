@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.contraction.passes import Contraction
+from solvers.algorithms.contraction.passes import Contraction, pass_memory
+from solvers.algorithms.contraction.planning import Planner
 from solvers.algorithms.contraction.trees import TreeSchedule
 from solvers.engine.extras import Ranking, probabilities, row_minima
 from solvers.engine.run import Run
@@ -80,3 +81,12 @@ class SlicedContraction:
                         samples[replaced] = drawn
                     break
         return Sums(total, marginals, samples)
+
+
+def best_labeling(planner: Planner, run: Run) -> I32:
+    """The optimum along the planner's best tree, which is sliced if memory is short."""
+    schedule = planner.fitted(False, run.memory.available, math.inf, run) or planner.best
+    assert schedule is not None
+    with run.memory.holding(int(pass_memory(schedule, both_ways=False)), "the tables of elimination"):
+        ranking = SlicedContraction(planner.graph, schedule, False, run).minima(1, with_regrets=False).ranking
+    return np.array(ranking.labelings[0])
