@@ -86,7 +86,7 @@ def _rows(values: F64, shapes: I64, write: Writer) -> Any:
     # written together and their texts are put in order.
     shapes = shapes.reshape(len(shapes), -1)
     starts, texts = starts_of(shapes.prod(axis=1)), np.empty(len(shapes), object)
-    keys = np.ravel_multi_index(tuple(shapes.T), shapes.max(axis=0) + 1)
+    keys = shapes[:, 0] * (shapes.max() + 1) + shapes[:, -1]
     order = np.argsort(keys, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         shape = shapes[rows[0]]

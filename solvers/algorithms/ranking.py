@@ -4,12 +4,14 @@ See `solvers.kernels.choices` for the terms. Each labeling found so far offers i
 and the cheapest offer is the next labeling. That takes two walks over the decisions, whatever k is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from solvers.engine.extras import Ranking
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stopped
+from solvers.errors import TooLarge
 from solvers.kernels.choices import Detours
 from solvers.model.members import member_energies, members_of
 from solvers.model.model import Model
@@ -78,3 +80,15 @@ def empty_ranking(model: Model, count: int) -> Ranking:
     """Of a model that allows no labeling."""
     shape = (count, model.members.count) if model.members else (count,)
     return Ranking(np.full((count, model.sites), -1, np.int32), np.full(shape, np.inf))
+
+
+@contextmanager
+def refusing_when_late(run: Run) -> Iterator[None]:
+    """`best` and `maximize` are exact or refused, so where one is asked, the time limit ends the run with a refusal."""
+    try:
+        yield
+    except Stopped as stopped:
+        asked = run.include & {"best", "maximize"}
+        if asked and str(stopped) == "seconds":
+            raise TooLarge(f"`{min(asked)}` did not finish in time. Allow more seconds.", "/stop/seconds") from None
+        raise

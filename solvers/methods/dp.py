@@ -22,7 +22,7 @@ from solvers.algorithms.forests import (
     row_starts,
 )
 from solvers.algorithms.messages import check_soft_messages
-from solvers.algorithms.ranking import empty_ranking, with_energies
+from solvers.algorithms.ranking import empty_ranking, refusing_when_late, with_energies
 from solvers.engine.extras import (
     EdgeMessages,
     check_reparameterization_size,
@@ -73,29 +73,38 @@ class Dp(Solver):
     def steps(self, model: Model, run: Run) -> Steps:
         tree = rooted(model)
         assert tree is not None
-        if "reparameterization" in run.include:
-            check_reparameterization_size(model)
-        both_ways = not run.include.isdisjoint(_FROM_BOTH_WAYS)
-        passes, labeling = pass_over(tree.merged or model, tree.forest, run, soft=False, and_out=both_ways)
+        if run.include:
+            yield from _answers(model, tree, run)
+            return
+        _, labeling = pass_over(tree.merged or model, tree.forest, run, soft=False, and_out=False)
+        yield Progress(1, model.energy(labeling), labeling, proved=True)
+
+
+def _answers(model: Model, tree: Rooted, run: Run) -> Steps:
+    if "reparameterization" in run.include:
+        check_reparameterization_size(model)
+    merged, both_ways = tree.merged or model, not run.include.isdisjoint(_FROM_BOTH_WAYS)
+    extras: dict[str, Any] = {}
+    with refusing_when_late(run):
+        passes, labeling = pass_over(merged, tree.forest, run, soft=False, and_out=both_ways)
         energy = model.energy(labeling)
-        extras: dict[str, Any] = {}
-        if run.include and energy == math.inf:
-            extras = _infeasible_extras(model, run)
-        elif run.include:
-            try:
-                if both_ways:
-                    extras |= _min_sum_extras(model, tree, passes, labeling, run.include)
-                if "best" in run.include:
-                    ranking = best_labelings(tree.merged or model, tree.forest, passes.beliefs, run.questions.best, run)
-                    extras["best"] = with_energies(model, ranking, run)
-                del passes
-                if run.include & _FROM_SUM_PRODUCT:
-                    extras |= _sum_product_extras(tree.merged or model, tree.forest, run)
-            except Stopped:
-                # The labeling must survive a time limit that ends the other answers.
-                yield Progress(1, energy, labeling, extras=extras.copy)
-                raise
-        yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
+        if energy < math.inf and "best" in run.include:
+            ranking = best_labelings(merged, tree.forest, passes.beliefs, run.questions.best, run)
+            extras["best"] = with_energies(model, ranking, run)
+    if energy == math.inf:
+        yield Progress(1, energy, labeling, proved=True, extras=_infeasible_extras(model, run).copy)
+        return
+    if both_ways:
+        extras |= _min_sum_extras(model, tree, passes, labeling, run.include)
+    del passes
+    if run.include & _FROM_SUM_PRODUCT:
+        try:
+            extras |= _sum_product_extras(merged, tree.forest, run)
+        except Stopped:
+            # The answers so far must survive a time limit that ends the sums.
+            yield Progress(1, energy, labeling, extras=extras.copy)
+            raise
+    yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
 
 
 def _infeasible_extras(model: Model, run: Run) -> dict[str, Any]:

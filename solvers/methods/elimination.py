@@ -19,7 +19,7 @@ from solvers.algorithms.contraction.slices import SlicedContraction
 from solvers.algorithms.contraction.trees import TreeSchedule
 from solvers.algorithms.exact.buckets import BucketPass
 from solvers.algorithms.exact.factor_graph import Restriction, factor_graph_memory
-from solvers.algorithms.ranking import empty_ranking, with_energies
+from solvers.algorithms.ranking import empty_ranking, refusing_when_late, with_energies
 from solvers.engine.extras import Ranking, labelings_memory
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
@@ -184,12 +184,8 @@ class Elimination(Solver):
         return planner.best is not None and planner.best.work <= _QUICK_WORK
 
     def steps(self, model: Model, run: Run) -> Steps:
-        try:
+        with refusing_when_late(run):
             yield from _steps(model, run)
-        except Stopped as stopped:
-            if "maximize" in run.include and str(stopped) == "seconds":
-                raise TooLarge("`maximize` did not finish in time. Allow more seconds.", "/stop/seconds") from None
-            raise
 
 
 def _has_few_entries(planner: Planner) -> bool:
@@ -227,8 +223,8 @@ def _steps(model: Model, run: Run) -> Steps:
         try:
             extras |= _sums(model, core, contraction, questions.samples, questions.seed)
         except Stopped:
-            # The labeling must survive a time limit that ends the sums.
-            yield Progress(1, energy, labeling, extras=extras.copy)
+            # The answers so far must survive a time limit that ends the sums.
+            yield Progress(1, energy, labeling, definitive=True, extras=extras.copy)
             raise
     yield Progress(1, energy, labeling, proved=True, extras=extras.copy)
 
