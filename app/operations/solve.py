@@ -8,6 +8,7 @@ from app.operations.call import Call
 from app.operations.infeasibility import infeasible_site
 from app.schemas.model import ModelSpec
 from app.schemas.request import SolveOptions, SolveRequest
+from app.translation.extras import written_memory
 from app.translation.models import NamedModel, Translator
 from app.translation.questions import read_questions
 from app.translation.results import result_of
@@ -33,6 +34,8 @@ class Task(NamedTuple):
 
     def result(self, watch: Callable[[Row], None] | None = None) -> dict[str, Any]:
         check_fit(self.named.model, self.solver, self.run)
+        if self.run.include:
+            self.run.reserve(written_memory(self.named.model, self.run.include, self.arrays), "the result")
         solution = solve_members(self.named.model, self.solver, self.run, watch)
         result = result_of(solution, self.named, self.arrays, self.run.include)
         if solution.status == "infeasible" and (reason := infeasible_site(self.named)):

@@ -90,8 +90,8 @@ def test_toulbar2_alone_finds_and_bounds_the_optimum():
 @needs_toulbar2
 def test_whole_proof_without_elimination(monkeypatch):
     monkeypatch.setattr("solvers.strategies.portfolio._may_be_narrow", lambda model: False)
-    for name in ("QUICK_WORK", "_MOST_ELIMINATION_BYTES", "_WARM_UP"):
-        monkeypatch.setattr(proof, name, -1)
+    monkeypatch.setattr(proof, "_WARM_UP", -1)
+    monkeypatch.setattr(proof.Proof, "_can_eliminate", lambda *_: False)
     for seed in range(24):
         model = random_model(seed, 10, order=2 + seed % 2, cliques=3, forbidden=0.01 * (seed % 5), whole=seed % 3)
         model.factors += [((0, 1), np.where(np.eye(len(model.unary[0]), len(model.unary[1])), 1e30, 0))] * (

@@ -241,3 +241,40 @@ def test_a_site_without_data_follows_its_neighbours(solver):
     costs = [[9, 0], [9, 0], [1e30, 1e30], [9, 0], [9, 0]]
     model = {"unary": {"costs": costs}, "graph": {"type": "chain"}, "pairwise": {"type": "potts"}}
     assert solve(model, solver)["labeling"] == [1] * 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rankings_samples_and_marginal_map_are_right_beside_huge_costs(kind):
+    for model in models_of(kind, 6):
+        energies = {x: energy for x, energy in exact_energies(model).items() if energy < math.inf}
+        ranked = sorted(energies.values())
+        result = checked(model, "auto", best=4, samples={"count": 20})
+        found = [energies[tuple(x)] for x in result["best"]["labelings"] if x[0] >= 0]
+        assert len(found) == len(ranked[:4])
+        for own, expected, told in zip(found, ranked, result["best"]["energies"], strict=False):
+            assert own - expected <= 1e-9 + 1e-14 * (expected - ranked[0])
+            assert told == pytest.approx(float(own), rel=1e-14)
+        assert all(energies[tuple(x)] - ranked[0] < 40 for x in result["samples"])
+
+        masses = np.zeros(len(model.unary[1]))
+        for x, energy in energies.items():
+            masses[x[1]] += math.exp(-float(energy - ranked[0]))
+        result = solve(model.request(), maximize=[1])
+        assert masses[result["labeling"][1]] == pytest.approx(masses.max())
+        assert result["energy"] == pytest.approx(float(ranked[0]) - math.log(masses.max()), rel=1e-14, abs=1e-6)
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e30])
+def test_a_sequence_that_must_pay_a_huge_cost_spoils_no_other(huge):
+    costs, table = np.random.default_rng(0).random((3, 4, 2)), np.array([[0.2, huge], [0.5, 0]])
+    costs[1, 2] = huge
+    costs[2, 0, 1], costs[2, 1, 0] = np.inf, np.inf
+    chain = {"graph": {"type": "chain"}, "pairwise": {"type": "table", "costs": table}}
+    result = solve(chain | {"stacked": True, "unary": {"costs": costs}}, include=ANSWERS, best=3)
+    for member, rows in enumerate(costs):
+        model = Reference(list(rows), [((site, site + 1), table) for site in range(3)])
+        own = {key: result[key][member] for key in ("marginals", "min_marginals")}
+        check_answers(model, own | {"status": result["status"], "log_partition": result["log_partitions"][member]})
+        ranked = [float(energy) for energy in sorted(exact_energies(model).values())[:3]]
+        assert [row[member] for row in result["best"]["energies"]] == pytest.approx(ranked, rel=1e-14)
+        assert result["energies"][member] == pytest.approx(ranked[0], rel=1e-14)

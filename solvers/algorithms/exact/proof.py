@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 
+from solvers.algorithms.contraction.planning import planner_of
+from solvers.algorithms.contraction.slices import best_labeling
 from solvers.algorithms.exact import toulbar2
-from solvers.algorithms.exact.buckets import QUICK_WORK, BucketPass, EliminationPlan, plan_model, plan_region
+from solvers.algorithms.exact.buckets import BucketPass, plan_region
 from solvers.algorithms.exact.dual import DualBound
 from solvers.algorithms.exact.factor_graph import (
     Restriction,
@@ -35,9 +37,11 @@ _BOUND_ROW_WORK, _MOST_PASSES = 0.3 * MILLISECOND, 10
 _ENTRIES_PER_SITE = 50
 # Components whose tables stay within this many bits are eliminated at once. More would delay the first search.
 _EASY_BITS = 14
-# Past these, elimination takes minutes and toulbar2 is the better hope.
-_WIDEST_BITS = 28
-_MOST_ELIMINATION_BYTES = 2 << 30
+# An elimination of this much work is done before any search, which would seldom finish sooner.
+_QUICK_WORK = 100 * MILLISECOND
+# The planner is told of a budget this many times the search so far, and spends a tenth of it. More would find cheap
+# eliminations sooner, and slow the search on models that have none.
+_PLANNING_BUDGET = 4
 # The search before toulbar2 starts. More gives it a better labeling to beat, but is lost on models that it finds easy.
 _WARM_UP = 30 * MILLISECOND
 # The least search that is tried in vain before giving up, and the share of the excess that counts as a gain.
@@ -71,16 +75,15 @@ class Proof:
             if core.model is None or core.constant == math.inf or cost_range(core.model).floor == math.inf:
                 yield self._proved("reduction", core.expand(None))
                 return
-            plan = plan_model(core.model, _WIDEST_BITS, self._run)
-            if plan.complete and plan.work <= QUICK_WORK:
-                yield self._eliminated(core, plan)
+            if self._can_eliminate(core, _QUICK_WORK):
+                yield self._eliminated(core)
                 return
             search = Search(Incumbent(core.model, self._run, core.contract(self._best.labeling)))
             while not warmed_up and search.work < _WARM_UP:
                 yield self._progress("search", self._adopt(core, search.best, search.next_round()))
             if self._best.energy >= energy:
                 break
-        yield from self._side_by_side(core, plan, search)
+        yield from self._side_by_side(core, search)
 
     def _tighten(self, dual: DualBound) -> Steps:
         pass_work = ENTRY_WORK * (table_entries(self._model) + _ENTRIES_PER_SITE * self._model.sites)
@@ -113,28 +116,36 @@ class Proof:
         allowed[starts[settled] + labels[settled]] = True
         return restricted(self._model, allowed, self._run)
 
-    def _eliminated(self, core: Restriction, plan: EliminationPlan) -> Progress:
+    def _can_eliminate(self, core: Restriction, work: float) -> bool:
+        """Plans a little further, and says whether the best plan now takes no more than `work`."""
         assert core.model is not None
-        self._run.reserve(plan.memory, "elimination")
-        solved = BucketPass(factor_graph(core.model), plan, np.zeros(core.model.sites, np.int32), self._run)
-        return self._proved("elimination", core.expand(solved.labeling()))
+        planner = planner_of(core.model, self._run)
+        planner.improve(1, _PLANNING_BUDGET * work, self._run)
+        return planner.best is not None and planner.best.work <= work
+
+    def _eliminated(self, core: Restriction) -> Progress:
+        assert core.model is not None
+        labeling = best_labeling(planner_of(core.model, self._run), self._run)
+        return self._proved("elimination", core.expand(labeling))
 
     def _adopt(self, core: Restriction, found: Incumbent, changed: int) -> int:
         if changed or found.energy + core.constant < self._best.energy:
             return self._best.take_patches(core.expand(found.labeling))
         return 0
 
-    def _side_by_side(self, core: Restriction, plan: EliminationPlan, search: Search) -> Steps:
+    def _side_by_side(self, core: Restriction, search: Search) -> Steps:
         """Search here and toulbar2 in its process, and elimination once the search has cost about as much."""
-        may_eliminate = plan.complete and plan.memory <= _MOST_ELIMINATION_BYTES
+        may_eliminate = True
         floor, last_gain, last_energy = cost_range(self._model).floor, search.work, self._best.energy
         with closing(self._rounds(core, search)) as rounds:
             for progress in rounds:
                 yield progress
-                if may_eliminate and search.work > plan.work:
+                try:
+                    if may_eliminate and self._can_eliminate(core, search.work):
+                        yield self._eliminated(core)
+                except Refusal:
+                    # The search and toulbar2 need far less memory, and go on.
                     may_eliminate = False
-                    with suppress(Refusal):
-                        yield self._eliminated(core, plan)
                 if (energy := self._best.energy) == math.inf:
                     continue
                 if last_energy - energy > _WORTHWHILE_GAIN * (energy - floor):
