@@ -1,7 +1,6 @@
 """Expansion moves on a model with label costs (Delong, Osokin, Isack and Boykov 2012)."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -19,8 +18,6 @@ from solvers.runtime.jit import F64, I32
 
 # Stands for an infinite label cost in a cut and in a difference. It is above any finite energy.
 _FORBIDDING = 1e290
-# Dropping a label also shortens borders, so it is worth a try if its sites lose up to this many times its cost.
-_HOPE = 1.25
 _NO_MASK = np.empty(0, np.uint8)
 
 
@@ -32,35 +29,11 @@ def frugal_start(model: Model, run: Run) -> Incumbent:
     """
     if run.initial is not None:
         return Incumbent(model, run)
-    first_costs = unary_costs(model, model.label_starts[:-1])
-    start = Incumbent(model, run, np.where(first_costs < np.inf, np.int32(0), model.first_guess()))
-    return start if start.energy < np.inf else Incumbent(model, run)
-
-
-def unary_costs(model: Model, places: Array) -> F64:
-    """`model.costs[places]`, without the copy of all costs that logits would need."""
     unary = model.terms.unary
-    costs = unary.data.view(COST_TYPES[unary.cost_type])[places].astype(np.float64)
-    return -costs if unary.negated else costs
-
-
-def labelings_without_one(model: Model, term: LabelCosts, labeling: I32) -> Iterator[tuple[int, I32]]:
-    """Each label that may cost more than it saves, and the labeling with its sites on their next best labels in use.
-
-    Only unary costs are weighed, and the label that promises most comes first.
-    """
-    counts, starts = model.label_counts, model.label_starts[:-1]
-    next_best, next_cost = labeling.copy(), np.full(model.sites, np.inf)
-    for label in np.flatnonzero(term.in_use(model, labeling)):
-        costs = unary_costs(model, starts + np.minimum(label, counts - 1))
-        better = (costs < next_cost) & (label < counts) & (label != labeling)
-        next_best[better], next_cost[better] = label, costs[better]
-    inside = np.ones(model.sites, bool) if model.mask is None else model.mask
-    losses = (next_cost - unary_costs(model, starts + labeling))[inside]
-    gains = term.costs * _HOPE - np.bincount(labeling[inside], losses, model.labels)
-    gains[~term.in_use(model, labeling) | (term.costs == 0)] = 0
-    for label in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)].tolist():
-        yield label, np.where((labeling == label) & inside, next_best, labeling)
+    # Costs or logits, only a forbidden label's is infinite.
+    allowed = np.isfinite(unary.data.view(COST_TYPES[unary.cost_type])[model.label_starts[:-1]])
+    start = Incumbent(model, run, np.where(allowed, np.int32(0), model.first_guess()))
+    return start if start.energy < np.inf else Incumbent(model, run)
 
 
 class LabelCostExpansions(Expansions):

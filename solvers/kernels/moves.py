@@ -131,6 +131,19 @@ def add_removal_losses(
 
 
 @kernel
+def find_next_best(terms: Terms, labeling: I32, in_use: U8, next_best: I32, losses: F64, start: int, stop: int) -> None:
+    """Each site's cheapest other label that is in use, and how much more its unary cost is: infinite if it has none."""
+    for site in range(start, stop):
+        held = next_best[site] = labeling[site]
+        lowest = np.inf
+        for label in range(label_range(terms.unary, site)[1]):
+            cost = unary_cost(terms.unary, site, label)
+            if cost < lowest and in_use[label] and label != held:
+                next_best[site], lowest = label, cost
+        losses[site] = lowest - unary_cost(terms.unary, site, held)
+
+
+@kernel
 def fuse(terms: Terms, labeling: I32, proposal: I32, sites: I32, queue: I32, stale: U8) -> tuple[int, Tally]:
     """Takes each connected patch of `proposal` that lowers the energy, and marks the sites in and around it stale.
 

@@ -10,14 +10,13 @@ Sums are exact fractions, so a huge label cost takes no digits from the rest.
 
 import dataclasses
 import heapq
-import itertools
 import math
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.label_cost_moves import labelings_without_one
+from solvers.algorithms.label_drops import drop_labels
 from solvers.engine.loop import Solution, follow
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stop, Stopped
@@ -35,8 +34,6 @@ from solvers.model.traits import table_entries
 _PROOF_WORK = 3 * SECOND
 # About the work of one plain solve: a fixed part, and a part for each entry of the model's tables.
 _SOLVE_WORK, _ENTRY_WORK = MILLISECOND / 2, 100
-# Each try at dropping a label takes a cycle of expansion, and the most promising come first.
-_MOST_FAILED_DROPS = 2
 # The relative error of an energy: a few roundings of float64.
 _ROUNDING = 2.0**-50
 
@@ -58,14 +55,14 @@ def label_subsets_memory(model: Model, run: Run, inner: Solver) -> int:
 def label_subsets(model: Model, run: Run, inner: Solver, insists: bool) -> Steps:
     """`inner` solves the plain models. `insists` goes on until no branch is left, however many there are."""
     solves = _PROOF_WORK / (_SOLVE_WORK + _ENTRY_WORK * (model.entries + table_entries(model)))
-    labeling = run.initial
+    labeling, energy = run.initial, math.inf
     if not Expansion().objection(model):
         for progress in relay(Expansion(), model, run):
-            labeling = progress.labeling
+            labeling, energy = progress.labeling, progress.energy
             yield progress
-        if not insists and solves < model.labels:
+        if not insists and solves < model.labels and energy < math.inf:
             assert labeling is not None
-            yield from stage("drop_labels", _drop_labels(model, run, labeling), run)
+            yield from stage("drop_labels", drop_labels(model, run, labeling), run)
             return
     search = _SubsetSearch(model, run, inner)
     steps = search.steps(labeling, math.inf if insists else max(solves, model.labels))
@@ -75,26 +72,6 @@ def label_subsets(model: Model, run: Run, inner: Solver, insists: bool) -> Steps
         if search.labeling is None:
             raise
         raise Stopped("memory") from None
-
-
-def _drop_labels(model: Model, run: Run, labeling: Array) -> Steps:
-    """Tries to do without one label after another, which no expansion can where its sites must go to several others."""
-    term, energy, failures = model.global_term(LabelCosts), model.energy(labeling), 0
-    assert term is not None
-    trials = labelings_without_one(model, term, labeling) if energy < math.inf else iter(())
-    for iteration in itertools.count(1):
-        if failures == _MOST_FAILED_DROPS or (trial := next(trials, None)) is None:
-            return
-        label, start = trial
-        banned = LabelCosts(np.where(np.arange(model.labels) == label, np.inf, term.costs))
-        one_cycle = dataclasses.replace(run, stop=Stop(iterations=model.labels), initial=start, iteration=0)
-        found = follow(dataclasses.replace(model, global_terms=(banned,)), Expansion(), one_cycle, lambda *_: None)
-        if found.labeling is not None and found.energy is not None and found.energy < energy:
-            labeling, energy = found.labeling, found.energy
-            trials = labelings_without_one(model, term, labeling)
-        else:
-            failures += 1
-        yield Progress(iteration, energy, labeling)
 
 
 def _plain_memory(model: Model) -> int:
