@@ -55,10 +55,11 @@ def check_entries(values: Array, scale: Scale, pointer: str) -> None:
             raise BadEntry(values, index, rule, pointer)
 
 
-def to_costs(values: Array, scale: Scale, pointer: str, outside: Array | None = None) -> Array:
+def to_costs(values: Array, scale: Scale, pointer: str, outside: Array | None = None, narrow: bool = False) -> Array:
     """Checked costs, contiguous and in one of COST_TYPES. Costs that already are, are not copied.
 
-    Entries that `outside` flags along the first axes are not read, and become 0.
+    Entries that `outside` flags along the first axes are not read, and become 0. With `narrow`, float32 probabilities
+    give float32 costs, which is enough where energies are estimates.
     """
     if scale == "costs" and outside is None and values.dtype in COST_TYPES:
         costs = np.ascontiguousarray(values) if values.ndim else values
@@ -67,7 +68,7 @@ def to_costs(values: Array, scale: Scale, pointer: str, outside: Array | None = 
         return costs
 
     low, high, also, rule = _ALLOWED[scale]
-    costs = np.empty(values.shape, _FLOAT64 if scale == "probs" else float_type(values))
+    costs = np.empty(values.shape, _FLOAT64 if scale == "probs" and not narrow else float_type(values))
     sources, targets = np.atleast_1d(values, costs)
     row = math.prod(targets.shape[1:])
 
