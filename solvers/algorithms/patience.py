@@ -6,7 +6,7 @@ They count work instead of time. So they give the same answer when costs are shi
 
 import math
 
-from solvers.engine.work import SECOND
+from solvers.engine.work import MILLISECOND, SECOND
 from solvers.model.model import Model
 from solvers.model.traits import cost_range
 
@@ -20,8 +20,12 @@ _USEFUL_GAP = 2e-3
 _STALLED_GAIN, _CLOSING_GAIN = 0.02, 0.2
 # Labelings improve by leaps, so fewer iterations say little about the next, unless the gap leaves no room for a leap.
 _LEAST_ITERATIONS, _LEAST_WHEN_NEAR, _NEAR = 12, 3, 0.01
+# A labeling is final once going on is expected to gain less than this share of the excess.
+NEGLIGIBLE_GAIN = 2e-4
+# A gap of this share of the excess needs no more work. The bound alone is worth this many doublings to make it useful.
+_GOOD_GAP, _DOUBLINGS_FOR_BOUND = 1e-3, 1.5
 # A wait that nobody notices, so it is spent on the chance of a proof.
-_FREE_WORK = 0.1 * SECOND
+FREE_WORK = 20 * MILLISECOND
 # Without any allowed labeling there is no gap to follow, so the search for one ends after this many iterations.
 _MOST_IN_VAIN = 200
 
@@ -89,11 +93,24 @@ class Patience:
         return self.raised >= _CLOSING_GAIN * self.gap
 
     @property
+    def _has_seen_enough(self) -> bool:
+        least = _LEAST_WHEN_NEAR if self.gap <= _NEAR * self.excess else _LEAST_ITERATIONS
+        return self.gap < math.inf and self.iterations >= least and self.work >= FREE_WORK
+
+    @property
     def exhausted(self) -> bool:
         """Whether doubling the run is unlikely to be worth its work."""
-        gap, excess = self.gap, self.excess
-        least = _LEAST_WHEN_NEAR if gap <= _NEAR * excess else _LEAST_ITERATIONS
-        if gap == math.inf or self.iterations < least or self.work < _FREE_WORK:
+        if not self._has_seen_enough:
             return False
-        usefulness = min(1.0, _USEFUL_GAP * excess / gap) if gap > 0 else 1.0
-        return (self.found + usefulness * self.raised) * self.decay <= WORTHWHILE_PACE * self.work * excess
+        usefulness = min(1.0, _USEFUL_GAP * self.excess / self.gap) if self.gap > 0 else 1.0
+        return (self.found + usefulness * self.raised) * self.decay <= WORTHWHILE_PACE * self.work * self.excess
+
+    @property
+    def settled(self) -> bool:
+        """Whether the labeling is final and the bound is good, or not soon going to be, however cheap work is."""
+        gap, excess = self.gap, self.excess
+        if gap <= _GOOD_GAP * excess < math.inf and self.work >= FREE_WORK:
+            return True
+        if not self._has_seen_enough or self.found * self.decay > NEGLIGIBLE_GAIN * excess:
+            return False
+        return bool(gap * self.decay**_DOUBLINGS_FOR_BOUND > _USEFUL_GAP * excess)

@@ -97,7 +97,9 @@ def _pairwise(model: Model, run: Run, insists: bool) -> Steps:
     provable = table_entries(model) <= _MOST_ENTRIES
 
     def enough(patience: Patience) -> bool:
-        return (patience.stalled and provable) if insists else (patience.stalled or patience.exhausted)
+        if insists:
+            return patience.stalled and provable
+        return patience.stalled or patience.exhausted or patience.settled
 
     with run.memory.scope():
         passing = Reweighting(model, run)

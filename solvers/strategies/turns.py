@@ -14,7 +14,7 @@ from contextlib import suppress
 from solvers.algorithms.expansions import Expansions, expansions_memory, is_metric
 from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, reweighting_memory
 from solvers.algorithms.passing.units import edge_range, typical_unary
-from solvers.algorithms.patience import WORTHWHILE_PACE, Patience
+from solvers.algorithms.patience import NEGLIGIBLE_GAIN, WORTHWHILE_PACE, Patience
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.engine.stages import stage
@@ -48,6 +48,11 @@ def _expansion_goes_first(model: Model) -> bool:
     edges = edge_range(model)
     strength = 2 * model.edge_count / model.sites * edges.strong * edges.spread
     return is_metric(model) and strength > _STRONG_SMOOTHING * typical_unary(model).spread
+
+
+def _worthwhile_share(work: float) -> float:
+    """Of the excess, for a cycle of expansion that takes this much work."""
+    return max(NEGLIGIBLE_GAIN, WORTHWHILE_PACE * work)
 
 
 def turns_memory(model: Model, run: Run) -> int:
@@ -85,7 +90,7 @@ class Turns:
             return False
         if patience.iterations < _LEAST_WATCHED or patience.gap == math.inf:
             return False
-        worthwhile = WORTHWHILE_PACE * self._cycle_work * patience.excess
+        worthwhile = _worthwhile_share(self._cycle_work) * patience.excess
         if self._expanded is not None:
             # What TRW-S has found since may open the way for about as much again.
             return self._enough(patience) and self._expanded - self._passing.best.energy > 2 * worthwhile
@@ -106,7 +111,7 @@ class Turns:
                 yield best.progress(row, moves.expand(label))
                 cycle.append((best.energy, moves.work))
                 gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
-                if moves.settled or (row >= model.labels and gain <= WORTHWHILE_PACE * work * (best.energy - floor)):
+                if moves.settled or (row >= model.labels and gain <= _worthwhile_share(work) * (best.energy - floor)):
                     break
             self._passing.overtaken()
         self._expanded = best.energy

@@ -13,7 +13,7 @@ from solvers.algorithms.passing.layouts import laid_out, layout_memory
 from solvers.algorithms.passing.network import message_work, site_network
 from solvers.algorithms.passing.rows import highest_degree
 from solvers.algorithms.passing.sweeper import Sweeper
-from solvers.algorithms.patience import WORTHWHILE_PACE, Patience
+from solvers.algorithms.patience import FREE_WORK, WORTHWHILE_PACE, Patience
 from solvers.engine.extras import EdgeMessages
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
@@ -36,7 +36,7 @@ _ALWAYS_DECODE, _DECODE_EVERY = 24, 6
 # run's. Such a mean balances the work of all the decodings against how late the last one comes.
 _DECODING_WAIT = 0.4
 # To improve on a labeling from another method, messages need about this many iterations.
-_CATCHING_UP = 12
+_CATCHING_UP = 16
 # After shifting borders gained less for its work than the passes do, they get this many times its work.
 _WAIT_AFTER_LOSS = 4
 # How far `_shift_borders` looks, in turn. Short shifts mend a border that is off by a site or two, and long ones remove
@@ -89,7 +89,9 @@ class Reweighting:
             decode = self._decoding_is_due()
             changed = self._iterate(decode)
             refine = self._needs_float64()
-            final = (decode or self._is_small or self._in_vain > 0) and enough(self.patience) and not refine
+            # What the last passes have found is read before the end, unless there is little hope in that.
+            may_end = decode or self._is_small or self._in_vain > 0 or self._overtaken
+            final = may_end and enough(self.patience) and not refine
             yield self._progress(row, changed, final)
             if final:
                 return
@@ -142,7 +144,7 @@ class Reweighting:
         iteration = self.patience.iterations + 1
         if self.run.iterations_left(2) == 1:
             return True
-        if self._is_small:
+        if self._is_small and not self._overtaken:
             return iteration <= _ALWAYS_DECODE or iteration % _DECODE_EVERY == 0
         return self.network is not None and self._pass_work + 2 * self.network.work >= self._next_decoding
 
@@ -176,6 +178,7 @@ class Reweighting:
     def _plan_decoding(self, gain: float, work: float) -> None:
         excess = self.best.energy - cost_range(self.model).floor
         self._in_vain = self._in_vain + 1 if gain < WORTHWHILE_PACE * work * excess else 0
+        self._overtaken = False
         wait = _DECODING_WAIT * math.sqrt(work * self._work) * (1 + self._in_vain)
         self._next_decoding = self._pass_work + wait
 
@@ -233,7 +236,12 @@ class Reweighting:
         if self.run.stop.has_target and patience.stalled:
             return patience.gap < network.resolution
         # Without a target, a proof is worth a few slow iterations only on a model that is quick anyway.
-        return patience.gap < 0.02 * network.slack and (self.run.stop.has_target or not patience.exhausted)
+        return patience.gap < 0.02 * network.slack and (self.run.stop.has_target or self._refining_is_quick)
+
+    @property
+    def _refining_is_quick(self) -> bool:
+        # Laying the model out again and two iterations take about as long as six passes.
+        return 6 * self.model.edge_count * message_work(self.model) <= FREE_WORK
 
     def _progress(self, row: int, changed: int, final: bool) -> Progress:
         progress = self.best.progress(row, changed, final, self.bound)
