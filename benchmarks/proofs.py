@@ -39,7 +39,7 @@ def uai_text(counts, factors):
     return "\n".join(map(str, lines)).encode() + b"\n"
 
 
-def _files(options):
+def uai_files(options):
     if options.uai:
         for path in sorted(options.uai.iterdir()):
             name = path.name.removesuffix(".gz")
@@ -122,7 +122,7 @@ def run(options):
             _reading(client)
         print()
         header("File", "Our energy", "toulbar2's", "We reach toulbar2's", "toulbar2 does", "Our proof", "toulbar2's")
-        for name, content, evidence in _files(options):
+        for name, content, evidence in uai_files(options):
             family = re.match(r"(?:[a-z]+\d\d_)?([A-Za-z]*)", name)[1] or "other"
             families[family].append(_compare(client, name, content, evidence))
     print()

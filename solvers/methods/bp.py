@@ -6,11 +6,15 @@ pass.
 
 Strong edges give the messages many places to settle, most of them far from the likely labelings: from flat messages,
 the first rows of a picture decide for all the rest. So they start from a labeling of low energy.
+
+They also cannot see that a whole region might change at once, and are surest of all inside one that is wrong. TRW-S's
+beliefs do see it. On a large model, a trace of them is mixed into the marginals, so that these rank the errors.
 """
 
 import dataclasses
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,32 +23,38 @@ import numpy as np
 
 from solvers.algorithms.approximate.edge_sums import EdgeSums, edge_sums_memory
 from solvers.algorithms.approximate.join_graph import clique_graph
+from solvers.algorithms.approximate.local import above_labeling
+from solvers.algorithms.approximate.margins import reweighted
 from solvers.algorithms.approximate.propagation import Propagation, written_terms
 from solvers.algorithms.approximate.scales import within_reason
 from solvers.algorithms.approximate.timing import ending_early, with_share
 from solvers.algorithms.exact.factor_graph import factor_graph_memory
 from solvers.algorithms.forests import rooted
+from solvers.algorithms.messages import check_soft_messages
 from solvers.engine.driver import solve
 from solvers.engine.extras import probabilities
 from solvers.engine.progress import Progress, Steps
-from solvers.engine.run import Run, Stop, Stopped
+from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver, option
 from solvers.engine.work import SECOND
+from solvers.errors import TooLarge
 from solvers.methods.dp import Dp
 from solvers.methods.graph_cut import GraphCut
-from solvers.methods.trws import Trws
 from solvers.model.build.cliques import NO_FACTORS
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Array, Model
 from solvers.model.traits import cost_range, table_entries
+from solvers.runtime.jit import F64
 
 # Messages that have not settled by now seldom do. `stop.iterations` overrides it.
 _MOST_ITERATIONS = 200
-# The search for the starting labeling. More finds a slightly better one, which the messages would mostly find anyway.
-_START_ITERATIONS = 16
+# The share of the time for finding the starting labeling.
 _START_SHARE = 0.5
+# The share of a large model's marginals that comes from TRW-S's beliefs. It is below what the messages settle to, so it
+# only orders the sites that they are sure of. More would make rare labels too likely where the messages are right.
+_REGIONAL_SHARE, _LARGE_SITES = 1e-3, 1000
 # The work of turning one label's belief into a probability.
-_READING_WORK = 25
+_READING_WORK = 40
 
 Sums = EdgeSums | Propagation
 
@@ -67,6 +77,7 @@ class Bp(Solver):
         if model.factor_count:
             # `Propagation` reserves its tables itself.
             return 48 * model.entries + factor_graph_memory(model) + 8 * table_entries(model)
+        check_soft_messages(model, run)
         return edge_sums_memory(model)
 
     def steps(self, model: Model, run: Run) -> Steps:
@@ -77,10 +88,10 @@ class Bp(Solver):
         if cost_range(model).floor == math.inf:
             yield Progress(0, math.inf, model.first_guess(), proved=True, extras=lambda: {"log_partition": -math.inf})
             return
-        start = _start(model, run)
+        start, regional = _start(model, run)
         sums = _sums(model, run)
         reading = _READING_WORK * model.entries + 2 * sums.pass_work * ("log_partition" in run.include)
-        early, readout = ending_early(run, reading / SECOND), _Readout(model, sums, run.include, start)
+        early, readout = ending_early(run, reading / SECOND), _Readout(model, sums, run.include, start, regional)
         yield readout.progress(0)
         if start is not None:
             sums.lean_towards(start, run)
@@ -99,16 +110,27 @@ class Bp(Solver):
                 raise Stopped("iterations")
 
 
-def _start(model: Model, run: Run) -> Array | None:
-    """A labeling of low energy. Factors are left out of the search, and if they make all the cycles there is none."""
-    if run.initial is not None:
-        return run.initial
+def _start(model: Model, run: Run) -> tuple[Array | None, F64 | None]:
+    """A labeling of low energy, and on a large model TRW-S's beliefs.
+
+    Factors are left out of the search, and if they make all the cycles there is none.
+    """
+    labeling, beliefs = run.initial, None
     if model.factor_count:
         if model.edge_count < model.sites:
-            return None
+            return labeling, None
         model = dataclasses.replace(model, terms=model.terms._replace(factors=NO_FACTORS))
-    solver = Trws() if GraphCut().objection(model) else GraphCut()
-    return solve(model, solver, with_share(run, _START_SHARE, Stop(iterations=_START_ITERATIONS))).labeling
+    early = with_share(run, _START_SHARE)
+    # The messages may fit in memory where the search does not.
+    with suppress(TooLarge):
+        if labeling is None and not GraphCut().objection(model):
+            labeling = solve(model, GraphCut(), early).labeling
+        has_regions = model.sites >= _LARGE_SITES and "marginals" in run.include
+        if labeling is None or has_regions:
+            found = reweighted(model, labeling, early)
+            labeling = found.labeling if run.initial is None else run.initial
+            beliefs = found.beliefs if has_regions else None
+    return labeling, beliefs
 
 
 def _sums(model: Model, run: Run) -> Sums:
@@ -121,8 +143,10 @@ def _sums(model: Model, run: Run) -> Sums:
 class _Readout:
     """Gives each site its most probable label. Where those together are forbidden, the last allowed labeling stays."""
 
-    def __init__(self, model: Model, sums: Sums, include: frozenset[str], start: Array | None) -> None:
-        self._model, self._sums, self._include = model, sums, include
+    def __init__(
+        self, model: Model, sums: Sums, include: frozenset[str], start: Array | None, regional: F64 | None
+    ) -> None:
+        self._model, self._sums, self._include, self._regional = model, sums, include, regional
         self._labeling = model.first_guess() if start is None else start
         self._energy = model.energy(self._labeling)
 
@@ -144,5 +168,14 @@ class _Readout:
             beliefs, starts = self._sums.beliefs, self._model.label_starts
             # Zeros that leave a site no label prove that there is no distribution.
             if np.minimum.reduceat(beliefs, starts[:-1]).max() < math.inf:
-                extras["marginals"] = probabilities(beliefs, starts)
+                extras["marginals"] = self._marginals(beliefs)
         return extras
+
+    def _marginals(self, beliefs: F64) -> F64:
+        """TRW-S's beliefs are taken as rises above the labeling, so they change no site's most probable label."""
+        marginals = probabilities(beliefs, self._model.label_starts)
+        if self._regional is None or self._energy == math.inf:
+            return marginals
+        rises = above_labeling(self._regional, self._model, self._labeling)
+        rises[(self._model.costs == np.inf) | (beliefs == np.inf)] = np.inf
+        return marginals + _REGIONAL_SHARE * (probabilities(rises, self._model.label_starts) - marginals)

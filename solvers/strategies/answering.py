@@ -19,7 +19,8 @@ from solvers.errors import TooLarge, Unsupported
 from solvers.methods.dp import Dp
 from solvers.methods.elimination import Elimination, exact_cost
 from solvers.model.model import Array, Model
-from solvers.strategies.estimating import ESTIMABLE, estimating, estimating_memory, reading_seconds
+from solvers.strategies.estimating import estimating, estimating_memory, may_estimate, reading_seconds
+from solvers.strategies.runners_up import runners_up, runners_up_memory
 
 # Shares of the time that is left. Planning is cut off after the first. Elimination is tried if it expects to need less
 # than the second, and is cut off after the third. Higher ones give more exact answers, and poorer estimates where the
@@ -28,21 +29,24 @@ _PLANNING_SHARE, _EXPECTED_SHARE, _ATTEMPT_SHARE = 0.3, 0.6, 0.85
 
 
 def answering_memory(model: Model, run: Run) -> int:
-    return estimating_memory(model, run) if _may_estimate(run) else _exact_method(model, run).memory(model, run)
+    if _ranks_with_cycles(model, run):
+        return runners_up_memory(model, run)
+    return estimating_memory(model, run) if may_estimate(run) else _exact_method(model, run).memory(model, run)
 
 
 def answering(model: Model, run: Run) -> Steps:
-    if not _may_estimate(run):
+    if _ranks_with_cycles(model, run):
+        yield from runners_up(model, run)
+    elif may_estimate(run):
+        is_answered, labeling = yield from _exact_attempt(model, run)
+        if not is_answered:
+            yield from stage("estimates", estimating(model, run, labeling), run)
+    else:
         yield from relay(_exact_method(model, run), model, run)
-        return
-    is_answered, labeling = yield from _exact_attempt(model, run)
-    if not is_answered:
-        yield from stage("estimates", estimating(model, run, labeling), run)
 
 
-def _may_estimate(run: Run) -> bool:
-    """`best`, `maximize` and messages have no estimates. Where they are in reach, so is all else."""
-    return run.questions.approximate and run.include <= ESTIMABLE
+def _ranks_with_cycles(model: Model, run: Run) -> bool:
+    return run.include == {"best"} and not rooted(model)
 
 
 def _exact_method(model: Model, run: Run) -> Solver:

@@ -15,6 +15,8 @@ from solvers.methods import METHODS
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
 from solvers.strategies.answering import answering, answering_memory
+from solvers.strategies.estimating import ESTIMABLE, may_estimate
+from solvers.strategies.estimating_fees import estimating_fees, estimating_fees_memory
 from solvers.strategies.label_subsets import has_only_label_costs, label_subsets, label_subsets_memory
 from solvers.strategies.portfolio import portfolio, portfolio_memory
 
@@ -34,6 +36,8 @@ class Auto(Solver):
         return bool(able) and all(method.takes_huge_costs for method in able)
 
     def memory(self, model: Model, run: Run) -> int:
+        if has_only_label_costs(model) and may_estimate(run):
+            return estimating_fees_memory(model, run)
         if has_only_label_costs(model) and not run.include:
             return label_subsets_memory(model, run, self)
         if not model.kinds <= FACTOR_GRAPHS:
@@ -41,6 +45,8 @@ class Auto(Solver):
         return answering_memory(model, run) if run.include else portfolio_memory(model, run)
 
     def steps(self, model: Model, run: Run) -> Steps:
+        if has_only_label_costs(model) and may_estimate(run):
+            return estimating_fees(model, run, self)
         if has_only_label_costs(model) and not run.include:
             return label_subsets(model, run, self, insists=run.stop.has_target)
         if not model.kinds <= FACTOR_GRAPHS:
@@ -61,4 +67,7 @@ def _specialist(model: Model, run: Run) -> Solver:
     kinds = " and ".join(kind.description for kind in sorted(model.kinds))
     if not able:
         raise Unsupported(f"No solver takes a model with {kinds} together.", "/model")
-    raise Unsupported(f"No solver gives {', '.join(sorted(run.include))} for a model with {kinds}.", "/include")
+    detail = f"No solver gives {', '.join(sorted(run.include))} for a model with {kinds}."
+    if has_only_label_costs(model) and run.include <= ESTIMABLE:
+        detail += " For an estimate, set `approximate` to true."
+    raise Unsupported(detail, "/include")

@@ -7,19 +7,19 @@ A stage that runs out of its share of the time or of memory leaves what it has t
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from solvers.algorithms.approximate.margins import loopy_beliefs, widening_beliefs
+from solvers.algorithms.approximate.margins import loopy_beliefs, reweighted, widening_beliefs
 from solvers.algorithms.approximate.propagation import lowest_labels
 from solvers.algorithms.approximate.survey import Survey
 from solvers.algorithms.approximate.timing import ending_early, with_share
 from solvers.algorithms.approximate.widening import Budget
 from solvers.algorithms.contraction.pruning import expanded, expanded_labelings, pruned
+from solvers.algorithms.passing.grid import repels
 from solvers.engine.driver import solve
 from solvers.engine.extras import labelings_memory
 from solvers.engine.progress import Steps
@@ -27,9 +27,8 @@ from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
+from solvers.kernels.terms import TABLE
 from solvers.methods.bp import Bp
-from solvers.methods.graph_cut import GraphCut
-from solvers.methods.trws import Reweighting
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Array, Model
 from solvers.model.traits import table_entries
@@ -39,9 +38,9 @@ from solvers.strategies.portfolio import portfolio, portfolio_memory
 
 ESTIMABLE = frozenset({"marginals", "min_marginals", "log_partition", "samples"})
 
-# The limits of a small model. On a larger grid the samplers' weights are too uneven to correct anything. Other models
-# are often sparse, or nearly settled by their evidence.
-_MOST_GRID_SITES, _MOST_SITES, _MOST_TABLE_ENTRIES = 5000, 30_000, 30_000_000
+# The limits of a small model. Message passing does well on a picture, a grid whose edges all favour like labels, so
+# there it takes over sooner.
+_MOST_PICTURE_SITES, _MOST_SITES, _MOST_TABLE_ENTRIES = 5000, 30_000, 30_000_000
 # The work of making one join graph, for a site and for a clique. A small model must have time for several.
 _SITE_WORK, _CLIQUE_WORK, _GRAPHS = 30_000, 5000, 6
 # The share of the time that the search for a labeling may take. A large model's estimates depend on it more.
@@ -49,6 +48,8 @@ _SEARCH_SHARE_IF_SMALL, _SEARCH_SHARE_IF_LARGE = 0.12, 0.4
 # The work of reading an answer off and writing it out: for each label of each site, for each site of a sample, and in
 # any case.
 _ENTRY_WORK, _SAMPLE_WORK, _FINISHING_WORK = 40, 5, 0.003 * SECOND
+# This share of the time is left spare, for stages that are slow to notice the clock.
+_SPARE_SHARE = 0.02
 # The labels of all the chains that a survey starts. More make the samples less alike, but each pool keeps as many.
 _CHAIN_LABELS = 1_000_000
 
@@ -71,6 +72,11 @@ class _Portfolio(Solver):
         return portfolio(model, run, insists=False)
 
 
+def may_estimate(run: Run) -> bool:
+    """`best`, `maximize` and messages have no estimates. Where they are in reach, so is all else."""
+    return run.questions.approximate and frozenset() < run.include <= ESTIMABLE
+
+
 def estimating_memory(model: Model, run: Run) -> int:
     """What the answers themselves take. Each stage makes do with the rest."""
     return 64 * model.entries + labelings_memory(model, run.questions)
@@ -78,7 +84,8 @@ def estimating_memory(model: Model, run: Run) -> int:
 
 def reading_seconds(model: Model, run: Run) -> float:
     entries = model.entries * len(run.include - {"samples"})
-    return (_ENTRY_WORK * entries + _SAMPLE_WORK * run.questions.samples * model.sites + _FINISHING_WORK) / SECOND
+    work = _ENTRY_WORK * entries + _SAMPLE_WORK * run.questions.samples * model.sites + _FINISHING_WORK
+    return work / SECOND + _SPARE_SHARE * min(run.seconds_left, allowed_seconds(run))
 
 
 def estimating(model: Model, run: Run, known: Array | None = None) -> Steps:
@@ -111,16 +118,15 @@ def _stages(model: Model, run: Run) -> list[tuple[str, Stage, float]]:
     if model.members is not None:
         # Only a stack of forests comes here whole, and nothing would have been quicker than its exact answer.
         return []
+    is_small, wants_sums = _is_small(model, run), bool(run.include - {"min_marginals"})
     stages: list[tuple[str, Stage, float]] = []
-    is_small = _is_small(model, run)
-    wants_margins, wants_sums = "min_marginals" in run.include, bool(run.include - {"min_marginals"})
-    reweights = wants_margins and not is_small and not model.factor_count
-    # TRW-S finds a labeling by itself, which only a minimum cut would beat.
-    if not reweights or not GraphCut().objection(model):
-        stages.append(("search", _search, _SEARCH_SHARE_IF_SMALL if is_small else _SEARCH_SHARE_IF_LARGE))
-    if wants_margins:
-        margins = ("trws", _reweight) if reweights else ("join_graph", _widen) if is_small else ("bp", _pass_minima)
-        stages.append((*margins, 0.5 if wants_sums else 1.0))
+    stages.append(("search", _search, _SEARCH_SHARE_IF_SMALL if is_small else _SEARCH_SHARE_IF_LARGE))
+    if "min_marginals" in run.include:
+        share = 0.4 if wants_sums else 1.0
+        if is_small:
+            stages.append(("join_graph", _widen, share))
+        else:
+            stages.append(("bp", _pass_minima, share) if model.factor_count else ("trws", _reweight, share))
     # Samples are drawn last of all, in the time that is left.
     share = 0.6 if "samples" in run.include else 1.0
     if wants_sums and is_small:
@@ -132,7 +138,8 @@ def _stages(model: Model, run: Run) -> list[tuple[str, Stage, float]]:
 
 def _is_small(model: Model, run: Run) -> bool:
     sites = model.sites - len(model.pinned)
-    if sites > (_MOST_GRID_SITES if model.offsets else _MOST_SITES) or table_entries(model) > _MOST_TABLE_ENTRIES:
+    is_picture = model.offsets and model.terms.pairwise.kind != TABLE and not repels(model)
+    if sites > (_MOST_PICTURE_SITES if is_picture else _MOST_SITES) or table_entries(model) > _MOST_TABLE_ENTRIES:
         return False
     work = _SITE_WORK * sites + _CLIQUE_WORK * (model.edge_count + model.factor_count)
     return _GRAPHS * work < SECOND * run.seconds_left
@@ -146,19 +153,9 @@ def _search(estimates: Estimates, run: Run) -> Iterator[None]:
 
 
 def _reweight(estimates: Estimates, run: Run) -> Iterator[None]:
-    """TRW-S's beliefs rank a picture's doubtful pixels better than any that count its cycles."""
-    passing = Reweighting(estimates.model, with_share(run, 1.0))
-    iterations, lap_started = 0, time.perf_counter()
-    try:
-        for progress in passing.steps(lambda patience: patience.stalled or patience.exhausted):
-            # Halfway through a pass, the messages do not all point one way. So it stops while there is time for more.
-            iterations, lap, lap_started = progress.iteration, time.perf_counter() - lap_started, time.perf_counter()
-            if iterations > 1 and run.seconds_left < 2 * lap:
-                raise Stopped("seconds")
-    finally:
-        estimates.offer(passing.best.labeling, passing.bound)
-        if iterations:
-            estimates.beliefs = passing.beliefs().copy
+    found = reweighted(estimates.model, estimates.allowed, run)
+    estimates.offer(found.labeling, found.bound)
+    estimates.beliefs = lambda: found.beliefs
     yield
 
 
@@ -213,8 +210,8 @@ def _survey(estimates: Estimates, run: Run) -> Iterator[None]:
             return
         estimates.marginals, estimates.chain_starts = marginals, labelings
         estimates.log_partition = lambda: survey.log_partition() - core.constant
-        if estimates.allowed is None and (found := labelings()) is not None:
-            estimates.offer(found[0])
+        if (found := survey.labelings()) is not None:
+            estimates.offer(core.expand(found[0]))
         yield
     if budget.left <= 0:
         raise Stopped("seconds")

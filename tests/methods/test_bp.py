@@ -134,3 +134,15 @@ def test_a_picture_settles_at_its_best_labeling(labels, form):
     probable = np.reshape(result["marginals"], (-1, labels)).argmax(axis=1)
     assert (probable == np.ravel(result["labeling"])).all()
     assert (probable == best).mean() > 0.99
+
+
+def test_a_region_that_could_change_as_a_whole_is_the_least_sure():
+    """The left patch is held by its border only just, the right one firmly. Inside, their pixels look alike."""
+    costs, image = np.tile([0.0, 1.0], (40, 80, 1)), np.zeros((40, 80))
+    for left, gain in ((10, 0.01), (50, 1.0)):
+        image[10:30, left : left + 20], costs[10:30, left : left + 20] = 255, (gain, 0)
+    graph = {"type": "grid", "contrast": {"image": image, "sigma": 10}}
+    request = {"unary": {"costs": costs}, "graph": graph, "pairwise": {"type": "potts", "weight": 20}}
+    doubt = np.min(solve(request, "bp", include=["marginals"])["marginals"], axis=-1)
+    assert doubt[15:25, 15:25].min() > 1e-5
+    assert np.median(doubt[10:30, 10:30]) > 1.5 * np.median(doubt[10:30, 50:70])

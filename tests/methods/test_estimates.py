@@ -13,10 +13,10 @@ from solvers.algorithms.approximate.sampling import annealed_draws, guided_draws
 from solvers.algorithms.contraction.pruning import pruned
 from solvers.engine.extras import probabilities
 from solvers.engine.run import Run
-from solvers.errors import TooLarge
+from solvers.errors import TooLarge, Unsupported
 from solvers.strategies import answering
 from tests.methods.test_bp import coarse_picture
-from tests.support.oracle import check_claims, random_model, solve, task_for
+from tests.support.oracle import Reference, check_claims, random_model, solve, task_for
 from tests.support.sums import by_site, hellinger, true_log_partition, true_marginals
 
 NO_HURRY = {"seconds": 600}
@@ -193,6 +193,7 @@ def test_margins_single_out_the_wrong_pixels():
 
 def test_gibbs_samples_of_a_large_grid_match_its_marginals_and_repeat():
     request, asked = spin_glass(75, 0.3), {"approximate": True, "stop": NO_HURRY}
+    request["graph"]["weights"] = [abs(weights) for weights in request["graph"]["weights"]]
     first, again = (solve(request, samples={"count": 1, "seed": 5}, **asked) for _ in range(2))
     assert first["samples"] == again["samples"]
     marginals = np.array(solve(request, include=["marginals"], **asked)["marginals"])[..., 1]
@@ -209,3 +210,28 @@ def test_each_member_of_a_stack_is_estimated(out_of_reach):
     assert found["approximate"]
     for key in ("marginals", "min_marginals", "log_partitions"):
         assert np.array(found[key]) == pytest.approx(np.array(exact[key]), abs=1e-6)
+
+
+def test_label_costs_are_estimated_near_the_best_labeling():
+    costs, fees = np.random.default_rng(0).random((5, 3)), np.array([0.5, 0.3, 6.0])
+    request = {"unary": {"costs": costs}, "graph": {"type": "chain"}, "pairwise": {"type": "potts", "weight": 0.1}}
+    costs[0, 1] = costs[4, 0] = 9
+    energies = Reference(list(costs), [((site, site + 1), 0.1 * (1 - np.eye(3))) for site in range(4)]).energies()
+    energies += sum(fee * (np.indices(energies.shape) == label).any(axis=0) for label, fee in enumerate(fees))
+    with pytest.raises(Unsupported, match="`approximate`"):
+        solve(request | {"label_costs": fees}, include=["marginals"])
+    result = solve(request | {"label_costs": fees}, include=EVERYTHING, approximate=True)
+    assert (result["approximate"], result["energy"]) == (True, pytest.approx(energies.min()))
+    assert hellinger(result["marginals"], true_marginals(energies)) < 0.03
+    assert result["log_partition"] == pytest.approx(true_log_partition(energies), abs=0.05)
+    assert np.min(result["min_marginals"], axis=1) == pytest.approx([energies.min()] * 5)
+
+
+@pytest.mark.parametrize("megabytes", [1, 3, 10])
+def test_little_memory_gives_a_coarser_answer(megabytes):
+    task = task_for(spin_glass(40), include=EVERYTHING, approximate=True, stop={"iterations": 12, "seconds": 600})
+    task.run.memory.limit = task.run.memory.reserved + megabytes * 2**20
+    result = task.result()
+    assert result["approximate"]
+    assert all(result[key] is not None for key in EVERYTHING)
+    assert result["log_partition"] > 100 - result["energy"]

@@ -25,7 +25,7 @@ _LANE_COSTS = (1e-6, 1e4)
 
 def edge_sums_memory(model: Model) -> int:
     """The bytes beside those that the network reserves."""
-    return 56 * model.entries + 8 * model.edge_count * model.labels
+    return 80 * model.entries + 8 * model.edge_count * model.labels
 
 
 class EdgeSums:

@@ -10,7 +10,7 @@ from solvers.engine.work import chunk_size
 from solvers.kernels.draws import gibbs_sweeps
 from solvers.model.model import NO_F64, Array, Model
 from solvers.runtime.jit import F64, U64
-from solvers.runtime.parallel import in_parallel
+from solvers.runtime.parallel import THREADS, in_parallel
 
 # Chains are swept in this many groups, each with its own random numbers, so that threads can share them.
 _GROUPS = 8
@@ -43,7 +43,8 @@ def sweep(
 def gibbs_samples(model: Model, starts: Array, count: int, work: float, rng: np.random.Generator, run: Run) -> Array:
     """count × sites, from one chain for each row of `starts`. A chain that starts allowed stays allowed.
 
-    It spreads about `work` evenly over the samples. If time runs out first, the chains stand still and so repeat.
+    It spreads about `work` evenly over the samples. If time is short there are fewer sweeps between them, and once it
+    has run out the chains stand still, so that their samples repeat.
     """
     chains = np.array(starts[:count], np.int32, order="C")
     samples, rounds = np.empty((count, model.sites), np.int32), -(-count // len(chains))
@@ -56,9 +57,14 @@ def gibbs_samples(model: Model, starts: Array, count: int, work: float, rng: np.
         first, stop = len(chains) * group // groups, len(chains) * (group + 1) // groups
         own, energies = chains[first:stop], np.zeros(stop - first)
         for turn in range(-_BURN_IN, rounds):
+            # The turns that are left share the time, with those of the groups that wait for this thread.
+            turns_left = rounds - turn + (groups - 1 - group) // THREADS * (rounds + _BURN_IN)
+            time_to_leave = run.seconds_left * (1 - 1 / turns_left) if turns_left > 1 else 0.0
             with suppress(Stopped):
                 for _ in range(sweeps):
                     sweep(model, own, energies, 1.0, randoms[group], run)
+                    if run.seconds_left < time_to_leave:
+                        break
             if turn >= 0:
                 rows = samples[turn * len(chains) + first : turn * len(chains) + stop]
                 rows[:] = own[: len(rows)]

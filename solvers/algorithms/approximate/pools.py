@@ -46,7 +46,9 @@ class Pool:
         labelings: `kept` × sites, drawn from all the runs' particles by their weights, once there is an allowed one.
     """
 
-    def __init__(self, label_starts: I64, kept: int) -> None:
+    def __init__(self, label_starts: I64, kept: int, bias: float = 0.0) -> None:
+        """`bias` is a squared Hellinger distance that the sampler is expected to be off by, however long it runs."""
+        self._bias = bias
         self._starts, self._kept, self.runs = label_starts, kept, 0
         self._unit = -math.inf  # ln of the largest estimate of Z so far, which the next two are multiples of
         self._totals, self._masses = np.zeros(_GROUPS), np.zeros((_GROUPS, label_starts[-1]))
@@ -92,7 +94,7 @@ class Pool:
         roots = np.sqrt(others @ self._masses / totals[:, None])
         noise = (groups - 1) * squared_distances(roots, roots.mean(axis=0), self._starts).mean(axis=0)
         # All groups agree about a label that none has drawn. The heaviest run has weight 1, so `total` counts runs.
-        noise += (np.diff(self._starts) - 1) * self._granularity / (8 * total) + 1e-12
+        noise += (np.diff(self._starts) - 1) * self._granularity / (8 * total) + self._bias + 1e-12
         return Estimate(marginals, noise, log_partition, (groups - 1) * float(np.log(totals / runs).var()) + 1e-8)
 
 
@@ -119,7 +121,8 @@ def with_missed_modes(estimates: list[Estimate], least_log_partition: float, sta
         for other, excess in zip(estimates, unexplained, strict=True):
             lead = (other.log_partition - one.log_partition) / math.sqrt(other.variance + one.variance)
             bias = max(bias, excess * NormalDist().cdf(lead))
-        judged.append(one._replace(noise=one.noise + bias, variance=one.variance + shortfall**2))
+        # Marginals that are off by some distance mean that about as large a share of Z has been missed.
+        judged.append(one._replace(noise=one.noise + bias, variance=one.variance + shortfall**2 + min(bias, 1.0)))
     return judged
 
 

@@ -56,13 +56,15 @@ _FEWEST_GUIDED, _MOST_GUIDED, _ANNEALED = 32, 4096, 32
 _GUIDED_LABELS = 2_000_000
 # For each of those, in all the runs that can be under way at once.
 _BYTES_PER_LABEL = 72
+# Chains from the best labeling agree with each other even where they miss much, so they count as this far off.
+_NEARBY_BIAS = 0.05
 # It stops early once the typical Hellinger distance, and the standard error of ln Z, are judged to be below these.
 _CLOSE_MARGINALS, _CLOSE_LOG_PARTITION = 5e-4, 5e-3
 # With a larger standard error, a sampler's ln Z is little more than a lower bound.
 _CREDIBLE_LOG_PARTITION = 1.0
 
 
-class _Sampler:
+class _Contender:
     """A pool, and the runs under way that will add to it. Each task of a turn goes on with a run of its own."""
 
     def __init__(self, begin: Callable[[np.random.Generator], Draws], pool: Pool, rng: np.random.Generator) -> None:
@@ -103,7 +105,7 @@ class Survey:
         run.reserve(_BYTES_PER_LABEL * min(_GUIDED_LABELS, _MOST_GUIDED * model.entries), "the particles")
         unguided = [self._sampler(lambda rng: annealed_draws(model, _ANNEALED, rng, run))]
         if best is not None:
-            unguided.append(self._sampler(lambda rng: nearby_draws(model, best, rng, run)))
+            unguided.append(self._sampler(lambda rng: nearby_draws(model, best, rng, run), _NEARBY_BIAS))
         ways, widening, memory = [*_BOLD_WAYS, *_CAUTIOUS_WAYS], Widening(self._terms), run.memory.available / 2
         join = widening.wider(0, memory / len(ways), run)
         while join is not None:
@@ -128,15 +130,15 @@ class Survey:
             if self._is_close():
                 return
 
-    def _guided(self, guides: dict[_Way, Propagation], work: float) -> dict[_Way, _Sampler]:
+    def _guided(self, guides: dict[_Way, Propagation], work: float) -> dict[_Way, _Contender]:
         """A sampler for each guide, whose runs are short enough that this much work can judge them all."""
         affordable = work / (2 * LEAST_RUNS * len(guides) * particle_work(next(iter(guides.values()))))
         size = int(max(_FEWEST_GUIDED, min(_MOST_GUIDED, _GUIDED_LABELS / self._model.sites, affordable)))
         return {way: self._sampler(partial(guided_draws, guide, size, run=self._run)) for way, guide in guides.items()}
 
-    def _sampler(self, begin: Callable[[np.random.Generator], Draws]) -> _Sampler:
-        self._pools.append(Pool(self._terms.label_starts, self._kept))
-        return _Sampler(begin, self._pools[-1], self._rng)
+    def _sampler(self, begin: Callable[[np.random.Generator], Draws], bias: float = 0.0) -> _Contender:
+        self._pools.append(Pool(self._terms.label_starts, self._kept, bias))
+        return _Contender(begin, self._pools[-1], self._rng)
 
     def _propagate(self, join: JoinGraph, ways: list[_Way], work: float) -> dict[_Way, Propagation]:
         terms, run = self._terms, self._run
@@ -164,12 +166,12 @@ class Survey:
         if self._is_exact:
             # So are draws by these beliefs, and one run gives all the labelings that are wanted.
             self._pools = [Pool(terms.label_starts, self._kept)]
-            exact = _Sampler(partial(guided_draws, guides[0], self._kept, run=run), self._pools[0], self._rng)
+            exact = _Contender(partial(guided_draws, guides[0], self._kept, run=run), self._pools[0], self._rng)
             while not exact.pool.runs:
                 self._take_turn([(exact, 0)], 1.0)
         return dict(zip(ways, guides, strict=True))
 
-    def _sample(self, guided: dict[_Way, _Sampler], unguided: list[_Sampler], work: float) -> Iterator[None]:
+    def _sample(self, guided: dict[_Way, _Contender], unguided: list[_Contender], work: float) -> Iterator[None]:
         """Goes on for this much work and until every guide has been tried, or for as long as it may."""
         budget, until = self._budget, self._budget.spent + work
         samplers = [*guided.values(), *unguided]
@@ -182,12 +184,13 @@ class Survey:
             if set(untried) - set(unguided):
                 tasks = [(untried[task % len(untried)], task // len(untried)) for task in range(_TASKS)]
             else:
-                best = min(samplers, key=self._error_of)
+                # More runs near the best labeling would find nothing new.
+                best = min([*guided.values(), unguided[0]], key=self._error_of)
                 tasks = [(next(others), 0), *((best, task) for task in range(1, _TASKS))]
             self._take_turn(tasks, max(_LEAST_TASK, min(_TASK_SHARE * budget.spent, budget.left / (4 * _TASKS))))
             yield
 
-    def _take_turn(self, tasks: list[tuple[_Sampler, int]], work: float) -> None:
+    def _take_turn(self, tasks: list[tuple[_Contender, int]], work: float) -> None:
         finished = in_parallel(lambda index: tasks[index][0].advance(tasks[index][1], work), len(tasks))
         self._budget.spent += len(tasks) * work
         for (sampler, _), populations in zip(tasks, finished, strict=True):
@@ -197,11 +200,11 @@ class Survey:
         judged = with_missed_modes(list(found.values()), self._least, self._terms.label_starts)
         self._judged = dict(zip(found, judged, strict=True))
 
-    def _error_of(self, sampler: _Sampler) -> float:
+    def _error_of(self, sampler: _Contender) -> float:
         estimate = self._judged.get(sampler.pool)
         return math.inf if estimate is None else float(estimate.noise.mean())
 
-    def _better(self, pair: tuple[_Way, _Way], samplers: dict[_Way, _Sampler]) -> _Way:
+    def _better(self, pair: tuple[_Way, _Way], samplers: dict[_Way, _Contender]) -> _Way:
         return min((way for way in pair if way in samplers), key=lambda way: self._error_of(samplers[way]))
 
     def _sampled(self) -> Estimate | None:

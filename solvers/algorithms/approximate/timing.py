@@ -3,13 +3,13 @@
 import dataclasses
 import time
 
-from solvers.engine.run import Run, Stop
+from solvers.engine.run import Run
 
 
-def with_share(run: Run, share: float, stop: Stop | None = None) -> Run:
+def with_share(run: Run, share: float) -> Run:
     """A run for a stage that only looks for a labeling, and has this share of the time that is left."""
     deadline = time.perf_counter() + share * max(0.0, run.seconds_left)
-    return Run(stop or Stop(), run.initial, deadline=deadline, cancelled=run.cancelled, memory=run.memory)
+    return Run(initial=run.initial, deadline=deadline, cancelled=run.cancelled, memory=run.memory)
 
 
 def ending_early(run: Run, seconds: float) -> Run:
