@@ -2,45 +2,89 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.dense.mean_field import UpdateSums, add_mixed, expected_costs, release_conflicts, update_beliefs
+from solvers.engine.run import Run, Stopped
+from solvers.engine.work import CHUNK, SECOND, chunk_size
+from solvers.kernels.dense.gaussian import Blurred
+from solvers.kernels.dense.lattice import PatchWork
+from solvers.kernels.dense.mean_field import (
+    CHOSEN_COSTS,
+    CHOSEN_FIELD,
+    FORMER_FIELD,
+    LARGEST_CHANGE,
+    LARGEST_OFFSET,
+    TALLIES,
+    WHOLE_FIELD,
+    SiteBeliefs,
+    UpdateScratch,
+    update_beliefs,
+)
+from solvers.kernels.dense.tables import add_mixed, expected_costs, release_conflicts
 from solvers.kernels.energy import commit_rest, tally_value
 from solvers.kernels.terms import COST_TYPES, POTTS, TABLE, Terms, UnaryCosts
-from solvers.model.dense.filters import aligned_zeros, plane_length, zero_planes
+from solvers.model.dense.blur import BlurFiltering
+from solvers.model.dense.filters import (
+    NO_F32,
+    Block,
+    Filtering,
+    Unhurried,
+    aligned_zeros,
+    blocks,
+    each_patch,
+    plane_length,
+    take_all,
+    whole_lanes,
+    zero_planes,
+)
+from solvers.model.dense.lattice import LatticeFiltering
 from solvers.model.dense.term import DenseKernel, DenseTerm
-from solvers.model.model import NO_I64, Model
+from solvers.model.model import NO_I32, NO_I64, Model
 from solvers.model.scale import HUGE, ordinary_cost
+from solvers.runtime.direct import direct
 from solvers.runtime.jit import F32, F64, I32, I64
 from solvers.runtime.lanes import LANES
 from solvers.runtime.octets import OCTET
-from solvers.runtime.parallel import in_chunks
+from solvers.runtime.parallel import THREADS, in_chunks
 
 # Costs are read in float32. While no site's lowest cost is larger in size than this, that errs by under 1e-4 nats.
-_LARGEST_OFFSET = 1000.0
+_MODERATE_COST = 1000.0
 # Taken as it stands, a forbidden pair would rule a label out wherever a neighbour has the least doubt. So it counts
 # as this many nats above the dearest allowed pair. More keeps to the rule more often, but makes Q swing.
 _FORBIDDING_NATS = 10.0
 # Each round of repair lets a forbidden pair move one site on. More rounds would seldom find what these do not.
 _REPAIR_ROUNDS = 8
-# Entries of Q in a task of the update. Fewer would not pay for waking a thread.
-_TASK_ENTRIES = 150_000
-_NO_BELIEFS = np.empty(0, np.float32)
+# Entries in a tile of the update. More would leave the fastest cache, and fewer would make its loops short.
+_TILE_ENTRIES = 4096
+_NO_LATTICE = PatchWork(0, 0, NO_I32, NO_F32, NO_F32, NO_F32, NO_F32)
+_NO_BLUR = Blurred(0, 0, NO_F32, NO_F32)
+
+
+class _Sender(NamedTuple):
+    """One dense kernel at work."""
+
+    filtering: Filtering
+    gain: float
+    table: F32  # flat, or empty if the filtered Q is the field
+
+    def add_field(self, block: Block) -> None:
+        if not len(self.table):
+            self.filtering.give(self.gain, block)
+            return
+        filtered = aligned_zeros(*block.planes.shape)
+        self.filtering.give(self.gain, block._replace(planes=filtered))
+        add_mixed(self.table, filtered.ravel(), block.planes.ravel(), filtered.shape[1], block.stop - block.start)
 
 
 def mean_field_memory(model: Model) -> int:
     """The bytes of a `MeanFieldState`, and of the filters as far as that is known before they are built."""
     term = model.global_term(DenseTerm) or DenseTerm(())
-    planes, size = 2 * model.labels, 20 * model.sites + 24 * len(model.terms.pairwise.tables)
-    if term.active and model.labels < 2 * OCTET:
-        planes += 2 * min(OCTET, model.labels)  # The energy needs more planes than the field has.
+    size = 4 * (model.labels + 5) * plane_length(model.sites) + 24 * len(model.terms.pairwise.tables)
     if not term.is_potts:
-        planes += model.labels
-        size += 24 * model.labels**2
-    return size + 4 * planes * plane_length(model.sites) + sum(kernel.memory for kernel in term.active)
+        size += (16 + 4 * len(term.active)) * model.labels**2
+    return size + term.memory(model.sites, model.labels)
 
 
 class MeanFieldState:
@@ -51,21 +95,23 @@ class MeanFieldState:
 
     Attributes:
         beliefs: Q, as one plane for each label: see `solvers.model.dense.filters`. To resume from an earlier Q, copy
-            it into this array.
-        change: The most that the last update changed a probability.
+            it into this array before the first `send`.
+        change: The most that the last update changed a site's highest probability.
         feasible: False if some site has no allowed label.
     """
 
     def __init__(self, model: Model, run: Run) -> None:
         """Starts from Q ∝ exp(−unary costs)."""
         self.model, self._term = model, model.global_term(DenseTerm) or DenseTerm(())
-        self.beliefs, self._field = zero_planes(model.labels, model.sites), zero_planes(model.labels, model.sites)
-        self.feasible, self._field_is_zero = True, True
+        self.beliefs, self.feasible = zero_planes(model.labels, model.sites), True
+        self._most_probable = np.zeros(plane_length(model.sites), np.int32)
+        self._certainty = zero_planes(1, model.sites)[0]
         self._costs, self._forbidding = model.terms.unary, _forbidding_entries(model)
+        self._senders: list[_Sender] = []  # while they have taken Q as it stands
         is_ragged = len(self._costs.starts) > 0
-        if is_ragged or self.update() > _LARGEST_OFFSET:
+        if is_ragged or self.update() > _MODERATE_COST:
             self._make_own_costs(run)
-            shift = partial(self._write_costs, model.terms, _NO_BELIEFS)
+            shift = partial(self._write_costs, model.terms, NO_F32)
             self.feasible = all(in_chunks(shift, model.sites, model.chunk))
             self.update()
         self.change = math.inf
@@ -83,29 +129,27 @@ class MeanFieldState:
 
     def send(self, run: Run) -> None:
         """Works out what each label of each site costs, given Q at all sites."""
-        self._clear_field()
-        self._field_is_zero = False
-        for kernel in self._term.active:
-            if self._term.is_potts:
-                # Agreeing saves the weight. What all labels pay alike does not count.
-                kernel.built(run).add(self.beliefs, -kernel.weight, self._field, run)
-            else:
-                self._send_through_table(kernel, run)
-        if self.model.edge_count:
+        model, senders, self._senders = self.model, self._senders, []
+        if not senders and self._term.active:
+            senders = [self._sender(kernel, run) for kernel in self._term.active]
+            take_all([sender.filtering for sender in senders], self.beliefs, model.sites, run)
+        for sender in senders:
+            sender.filtering.spread(self.beliefs, run)
+        if model.edge_count:
             self._send_along_edges(run)
+        # With large tables, the update is long enough to overrun the time.
+        table_work = sum(len(sender.table) for sender in senders) * model.sites / LANES
+        if table_work > max(CHUNK, THREADS * SECOND * run.seconds_left):
+            raise Stopped("seconds")
+        self._senders = senders
 
-    def _clear_field(self) -> None:
-        if not self._field_is_zero:
-            self._field.fill(0)
-            self._field_is_zero = True
-
-    def _send_through_table(self, kernel: DenseKernel, run: Run) -> None:
-        labels, length = self.beliefs.shape
-        filtered = zero_planes(labels, self.model.sites)
-        kernel.built(run).add(self.beliefs, 1.0, filtered, run)
-        table = (kernel.weight * kernel.columns(labels, np.arange(labels))).astype(np.float32).ravel()
-        mix = partial(add_mixed, table, filtered.ravel(), length, self._field.ravel())
-        run.in_parallel(mix, length // LANES, chunk_size(8 * labels + labels**2))
+    def _sender(self, kernel: DenseKernel, run: Run) -> _Sender:
+        labels = self.model.labels
+        filtering = kernel.built(run).filtering(labels, run)
+        if self._term.is_potts:
+            # Agreeing saves the weight. What all labels pay alike does not count.
+            return _Sender(filtering, -kernel.weight, NO_F32)
+        return _Sender(filtering, kernel.weight, kernel.columns(labels, np.arange(labels)).astype(np.float32).ravel())
 
     def _send_along_edges(self, run: Run) -> None:
         model, terms = self.model, self.model.terms
@@ -126,24 +170,43 @@ class MeanFieldState:
 
     def update(self) -> float:
         """Sets Q from what was sent. Returns the largest size of a site's lowest cost."""
-        model, labeling = self.model, np.empty(self.model.sites, np.int32)
-        field, previous = self._field.ravel(), self.beliefs.ravel()
+        self._most_probable = self._most_probable.copy()
+        tallies = np.array(each_patch(self._update_patch, self.model.sites, Unhurried()))
+        largest, self._sums = tallies.max(axis=(0, 2)).tolist(), tallies.sum(axis=(0, 2), dtype=np.float64).tolist()
+        self.change = largest[LARGEST_CHANGE]
+        return float(largest[LARGEST_OFFSET])
 
-        def update_groups(start: int, stop: int) -> tuple[UpdateSums, F32]:
-            scratch, extremes = aligned_zeros(2 * LANES * (model.labels + OCTET)), np.zeros(2 * LANES, np.float32)
-            return update_beliefs(self._costs, field, previous, labeling, scratch, extremes, start, stop), extremes
-
-        groups = -(-model.sites // LANES)
-        results = in_chunks(update_groups, groups, 1 + _TASK_ENTRIES // (LANES * model.labels))
-        sums, extremes = zip(*results, strict=True)
-        self.beliefs, self._field, self._field_is_zero = self._field, self.beliefs, True
-        self._most_probable, self._sums = labeling, UpdateSums(*map(sum, zip(*sums, strict=True)))
-        self.change, offset = np.reshape(extremes, (-1, 2, LANES)).max(axis=(0, 2)).tolist()
-        return float(offset)
+    def _update_patch(self, patch: int, start: int, stop: int) -> F32:
+        """Returns the tallies of `update_beliefs`, as tallies × lanes."""
+        labels = self.model.labels
+        lattice, lattice_gain, blurred, blur_gain, others = _NO_LATTICE, 0.0, _NO_BLUR, 0.0, []
+        for sender in self._senders:
+            filtering, gain, table = sender
+            if isinstance(filtering, LatticeFiltering) and not len(table) and not lattice_gain:
+                lattice, lattice_gain = filtering.work(patch), gain
+            elif isinstance(filtering, BlurFiltering) and not len(table) and not blur_gain:
+                blurred, blur_gain = filtering.blurred, gain
+            else:
+                others.append(sender)
+        tile = aligned_zeros(labels * whole_lanes(1 + _TILE_ENTRIES // labels))
+        rows = aligned_zeros(2, LANES * (labels + OCTET))
+        scratch = UpdateScratch(tile, rows[0], rows[1], aligned_zeros(TALLIES * LANES))
+        beliefs = SiteBeliefs(self.beliefs.ravel(), self._most_probable, self._certainty)
+        update = partial(direct(update_beliefs), self._costs, beliefs, lattice, lattice_gain, blurred, blur_gain)
+        if others:
+            for block in blocks(patch, start, stop, labels):
+                for sender in others:
+                    sender.add_field(block)
+                update(block.planes.ravel(), scratch, block.start, block.stop)
+            for sender in others:
+                sender.filtering.take(Block(patch, start, stop, self.beliefs, start))
+        else:
+            update(NO_F32, scratch, start, stop)
+        return scratch.tallies.reshape(TALLIES, LANES)
 
     def labeling(self) -> I32:
         """Each site's most probable label, except that the ends of an edge that forbids those choose again in turn."""
-        labeling = self._most_probable
+        labeling = self._most_probable[: self.model.sites]
         if len(self._forbidding):
             terms = self._terms_with_forbidding(math.inf)
             for _ in range(_REPAIR_ROUNDS):
@@ -169,25 +232,32 @@ class MeanFieldState:
         return tally_value(self.model.tally(labeling))
 
     def energy(self, labeling: I32, run: Run) -> float:
-        """As `Model.energy`. It takes about as long as `send`, whose work it discards."""
+        """As `Model.energy`. It takes about as long as an iteration."""
         energy = self.local_energy(labeling)
         if self._term.active:
-            self._clear_field()
-            self._field_is_zero = False
-            energy += self._term.paced_energy(self.model.labels, labeling, run, self._field)
-            self._field_is_zero = True
+            for kernel in self._term.active:
+                kernel.built(run)  # A filter stays, so its memory is reserved outside the scope.
+            with run.memory.scope():
+                energy += self._term.paced_energy(self.model.labels, labeling, run)
         return energy
 
+    def rest(self) -> None:
+        """Frees what only an iteration needs. The next `send` makes it again."""
+        self._senders = []
+
     def rough_energy(self, labeling: I32) -> float:
-        """An estimate that needs no filtering: in the dense term, each site's label meets the Q that was last sent."""
-        own, whole = self._sums.field, self._sums.whole_field
-        if not self._field_is_zero:
-            own = float(self._field[labeling, np.arange(len(labeling))].sum())
-            whole = float(self._field.sum())
+        """An estimate that needs no filtering: in the dense term, the latest labels meet the Q before them."""
+        is_summed = self._costs is self.model.terms.unary
+        return (self._sums[CHOSEN_COSTS] if is_summed else self.local_energy(labeling)) + self._dense_part(CHOSEN_FIELD)
+
+    def former_rough_energy(self, labeling: I32) -> float:
+        """The same for the labeling before the last update."""
+        return self.local_energy(labeling) + self._dense_part(FORMER_FIELD)
+
+    def _dense_part(self, tally: int) -> float:
         # The field of Potts kernels is minus what agreeing saves, so a label pays what the others would have saved.
-        dense = own - whole if self._term.is_potts else own
-        local = self._sums.costs if self._costs is self.model.terms.unary else self.local_energy(labeling)
-        return local + dense / 2
+        field = self._sums[tally] - self._sums[WHOLE_FIELD] if self._term.is_potts else self._sums[tally]
+        return float(field) / 2
 
 
 def _forbidding_entries(model: Model) -> I64:

@@ -11,8 +11,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from solvers.algorithms.mean_field import MeanFieldState, mean_field_memory
-from solvers.engine.progress import Progress, Steps
+from solvers.engine.progress import Log, Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver, option
 from solvers.model.dense.term import DENSE
@@ -34,7 +36,7 @@ class MeanField(Solver):
     provides = frozenset({"marginals"})
     takes_huge_costs = True
 
-    tolerance: float = option(1e-4, "Converged once no probability changes by more than this.", ge=0)
+    tolerance: float = option(1e-4, "Converged once no label changes, nor its probability by more than this.", ge=0)
 
     def memory(self, model: Model, run: Run) -> int:
         return mean_field_memory(model) + (8 * model.entries if run.include else 0)
@@ -47,47 +49,64 @@ class MeanField(Solver):
         if not state.feasible:
             yield Progress(0, math.inf, None, lower_bound=math.inf, final=True)
             return
-        model, most = state.model, DEFAULT_ITERATIONS if run.stop.iterations is None else run.stop.iterations
-        has_kernels = DENSE in model.kinds
-        always_filters = model.entries <= _FEW_ENTRIES or run.stop.energy is not None
+        most = DEFAULT_ITERATIONS if run.stop.iterations is None else run.stop.iterations
+        # Otherwise only the last energy is worked out in full, and the others are rough.
+        always_full = DENSE not in state.model.kinds or state.model.entries <= _FEW_ENTRIES
+        always_full = always_full or run.stop.energy is not None or most == 0
 
-        labeling = state.labeling()
+        labeling, energy = state.labeling(), None
         try:
-            energy = state.energy(labeling, run) if always_filters or not most or not has_kernels else None
+            if always_full:
+                energy = state.energy(labeling, run)
             if most:
                 state.send(run)
         except Stopped:
-            # There was no time to build the filters, and so nothing is known of the dense term.
-            yield _progress(state, 0, labeling, state.local_energy(labeling))
+            # If there was no time for the filters, nothing is known of the dense term.
+            yield _progress(state, 0, labeling, state.local_energy(labeling) if energy is None else energy)
             raise
-        yield _progress(state, 0, labeling, state.rough_energy(labeling) if energy is None else energy)
+        if energy is not None:
+            yield _progress(state, 0, labeling, energy)
 
         for iteration in itertools.count(1):
             started = time.perf_counter()
             if iteration > 1:
                 state.send(run)
             state.update()
-            labeling, settled = state.labeling(), state.change <= self.tolerance
+            former, labeling = labeling, state.labeling()
+            changed = int(np.count_nonzero(labeling != former))
+            settled = state.change <= self.tolerance and not changed
             # The last iteration must leave time for the energy, which takes about as long as another.
-            out_of_time = run.seconds_left < 2 * (time.perf_counter() - started)
-            is_last = settled or out_of_time or iteration == most
-            energy = state.rough_energy(labeling) if has_kernels else state.local_energy(labeling)
-            if has_kernels and (is_last or always_filters):
-                # Should the run have to stop meanwhile, the rough energy stands, and the driver finds out for itself.
-                with suppress(Stopped):
-                    energy = state.energy(labeling, run)
-            yield _progress(state, iteration, labeling, energy, settled)
+            is_last = settled or iteration == most or run.seconds_left < 2 * (time.perf_counter() - started)
+            if is_last:
+                state.rest()
+            energy = _energy(state, labeling, run, in_full=always_full or is_last)
+            progress = _progress(state, iteration, labeling, energy, changed)
+            progress.final = settled
+            if iteration == 1 and not always_full:
+                # The first update has also found the rough energy of the start.
+                rows = [[state.former_rough_energy(former), 0], [energy, changed]]
+                progress.log = Log(("energy", "changed"), np.array(rows))
+            yield progress
+            if settled:
+                return
             if is_last:
                 raise Stopped("seconds" if iteration < most else "iterations")
 
 
-def _progress(state: MeanFieldState, iteration: int, labeling: I32, energy: float, final: bool = False) -> Progress:
+def _energy(state: MeanFieldState, labeling: I32, run: Run, in_full: bool) -> float:
+    if in_full:
+        # Should the run have to stop meanwhile, the rough energy stands, and the driver finds out for itself.
+        with suppress(Stopped):
+            return state.energy(labeling, run)
+    return state.rough_energy(labeling)
+
+
+def _progress(state: MeanFieldState, iteration: int, labeling: I32, energy: float, changed: int = 0) -> Progress:
     return Progress(
         iteration,
         energy,
         labeling,
-        details={"largest_change": state.change} if iteration else None,
-        final=final,
+        details={"changed": changed},
         # A labeling that an edge forbids gives way to the last one that was allowed.
         definitive=energy < math.inf,
         approximate=True,

@@ -81,6 +81,20 @@ def plus_times(_: Any, base: Any, factor: Any, octet: Any) -> Any:
 
 
 @intrinsic
+def stream_lanes(_: Any, array: Any, position: Any, value: Any) -> Any:
+    """Stores a vector of lanes past the cache, which spares reading its place first. That must start a cache line.
+
+    Other threads see it once this one has taken a lock, as every kernel does for the GIL when it returns.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        store = builder.store(args[2], _address(context, builder, array, args[0], args[1], _LANE_VECTOR), align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INDEX(1)]))
+
+    return types.none(array, types.intp, value), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Starts loading an entry into the cache. The position may lie outside the array."""
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.kernels.elementary import decay
+from solvers.kernels.terms import copy, fill
 from solvers.runtime.jit import F32, inline, kernel
 from solvers.runtime.lanes import LANES, as_lanes, if_less, like, lower, span
 
@@ -21,7 +22,9 @@ class GridBlur(NamedTuple):
     lines: int
     columns: int
     pitch: int  # of a line in scratch: the columns, then zeros for at least the taps' reach, to a multiple of LANES
-    layer_taps: F32
+    skip: int  # the blur works on coarse layers, which lie this many apart, up to the last layer or just past it
+    coarse_layers: int
+    layer_taps: F32  # over coarse layers
     line_taps: F32
     column_taps: F32
 
@@ -29,9 +32,18 @@ class GridBlur(NamedTuple):
 class BlurScratch(NamedTuple):
     """Zeroed at first. Each array has STRETCH entries to spare, as a convolution may run that far past its end."""
 
-    slab: F32  # the layers that a task reads
+    slab: F32  # the coarse layers that a task reads
     padded: F32  # one layer, and the reach of the taps in lines before and after it
     spare: F32  # one layer, and a line before and after it
+
+
+class Blurred(NamedTuple):
+    """What `blur_layers` found for some planes."""
+
+    area: int  # sites in a layer
+    skip: int
+    scales: F32
+    coarse: F32  # for each plane its coarse layers, and then a layer of zeros
 
 
 @inline
@@ -57,52 +69,70 @@ def _convolve(source: F32, start: int, stride: int, taps: F32, target: F32, coun
 
 @kernel
 def blur_layers(
-    grid: GridBlur,
-    scales: F32,
-    source: F32,
-    gain: float,
-    target: F32,
-    scratch: BlurScratch,
-    start: int,
-    stop: int,
+    grid: GridBlur, scales: F32, source: F32, coarse: F32, scratch: BlurScratch, start: int, stop: int
 ) -> None:
-    """Adds gain · scales · blur(scales · source) to a range of the layers of the plane `target`."""
+    """Writes a range of the coarse layers of blur(scales · source).
+
+    Each layer is first shared between the two coarse ones around it, by nearness. `add_interpolated` is the reverse.
+    """
     slab, padded, spare = scratch
     lines, columns, pitch, area = grid.lines, grid.columns, grid.pitch, grid.lines * grid.pitch
     reach, line_reach, column_reach = len(grid.layer_taps) // 2, len(grid.line_taps) // 2, len(grid.column_taps) // 2
-    low, high = max(0, start - reach), min(grid.layers, stop + reach)
-    for line in range(low * lines, high * lines):
-        scaled = span(slab, (line - low * lines) * pitch, columns)
-        values, factors = span(source, line * columns, columns), span(scales, line * columns, columns)
-        for column in range(columns):
-            scaled[column] = values[column] * factors[column]
+    low, high = max(0, start - reach), min(grid.coarse_layers, stop + reach)
+    for index in range(low, high):
+        centre = index * grid.skip
+        for line in range(lines):
+            sums = span(slab, (index - low) * area + line * pitch, columns)
+            fill(sums, 0)
+            for layer in range(max(0, centre - grid.skip + 1), min(grid.layers, centre + grid.skip)):
+                site, share = (layer * lines + line) * columns, np.float32(1 - abs(layer - centre) / grid.skip)
+                values, factors = span(source, site, columns), span(scales, site, columns)
+                for column in range(columns):
+                    sums[column] += share * (values[column] * factors[column])
 
     margin = (column_reach + LANES - 1) // LANES * LANES
     middle = span(padded, line_reach * pitch, area + STRETCH)
     blurred = span(spare, margin, area + STRETCH)
-    for layer in range(start, stop):
-        nearest, farthest = max(low, layer - reach), min(high, layer + reach + 1)
-        taps = span(grid.layer_taps, nearest - layer + reach, farthest - nearest)
+    for index in range(start, stop):
+        nearest, farthest = max(low, index - reach), min(high, index + reach + 1)
+        taps = span(grid.layer_taps, nearest - index + reach, farthest - nearest)
         _convolve(slab, (nearest - low) * area, area, taps, middle if line_reach else blurred, area)
         if line_reach:
             overrun = as_lanes(span(middle, area, STRETCH))
-            for index in range(len(overrun)):
-                overrun[index] = like(overrun[index], 0.0)
+            for vector in range(len(overrun)):
+                overrun[vector] = like(overrun[vector], 0.0)
             _convolve(padded, 0, pitch, grid.line_taps, blurred, area)
         _convolve(spare, margin - column_reach, 1, grid.column_taps, middle, area)
         for line in range(lines):
-            site = (layer * lines + line) * columns
-            sums, factors = span(middle, line * pitch, columns), span(scales, site, columns)
-            totals = span(target, site, columns)
-            for column in range(columns):
-                totals[column] += np.float32(gain) * (sums[column] * factors[column])
+            copy(span(middle, line * pitch, columns), span(coarse, (index * lines + line) * columns, columns))
 
 
 @kernel
-def sum_pairs(
-    features: F32, scales: F32, source: F32, gain: float, target: F32, scratch: F32, start: int, stop: int
+def add_interpolated(
+    blurred: Blurred, gain: float, planes: F32, stride: int, column: int, start: int, stop: int
 ) -> None:
-    """Adds gain · scales_i · Σ_j k_ij · scales_j · source_j to `target`, for a range of groups of LANES sites i.
+    """Adds gain · scales · the blur to a range of sites, which starts at `column` of the planes."""
+    area, skip, scales, coarse = blurred
+    rows = len(planes) // stride
+    length = len(coarse) // rows
+    for layer in range(start // area, (stop - 1) // area + 1):
+        first, count = max(start, layer * area), min(stop, (layer + 1) * area) - max(start, layer * area)
+        after = np.float32(gain * (layer % skip) / skip)
+        before, factors = np.float32(gain) - after, span(scales, first, count)
+        place = layer // skip * area + first - layer * area
+        for row in range(rows):
+            earlier, later = span(coarse, row * length + place, count), span(coarse, row * length + place + area, count)
+            totals = span(planes, row * stride + column + first - start, count)
+            for index in range(count // LANES):
+                between = as_lanes(earlier)[index] * before + as_lanes(later)[index] * after
+                as_lanes(totals)[index] += as_lanes(factors)[index] * between
+            for site in range(count - count % LANES, count):
+                totals[site] += factors[site] * (before * earlier[site] + after * later[site])
+
+
+@kernel
+def sum_pairs(features: F32, scales: F32, source: F32, target: F32, scratch: F32, start: int, stop: int) -> None:
+    """Writes scales_i · Σ_j k_ij · scales_j · source_j to `target`, for a range of groups of LANES sites i.
 
     `features`, `source` and `target` are planes as long as `scales`. `scratch` has LANES entries for each site.
     """
@@ -122,5 +152,4 @@ def sum_pairs(
             for pair in range(stride // 2):
                 even += strengths[2 * pair] * values[2 * pair]
                 odd += strengths[2 * pair + 1] * values[2 * pair + 1]
-            totals = as_lanes(span(target, plane + first, LANES))
-            totals[0] += (even + odd) * own_scales * gain
+            as_lanes(span(target, plane + first, LANES))[0] = (even + odd) * own_scales

@@ -9,11 +9,11 @@ sum to 0 as the directions do, and a step along a direction adds its move, modul
 size however many dimensions there are and however far the features spread. Among a million vertices, two share one
 about once in 10⁷ lattices, and then merely act as one vertex.
 
-Vertices hold one octet each, so a call filters up to 8 planes.
+A vertex holds one number for each plane, padded to whole octets: that many numbers are its `width`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,11 @@ from solvers.runtime.octets import (
 )
 
 EMPTY = -1
-TILE = LANES * OCTET
+# The octets of LANES sites.
+_TILE = LANES * OCTET
+# Splatting and slicing take up to three octets at a time, which stay in registers while a site's corners are visited.
+_WIDEST = 3 * OCTET
+SCRATCH_SIZE = 4 * _TILE
 # 2⁶⁴ over the golden ratio: multiplying by it spreads any change over the upper bits.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -42,12 +46,16 @@ class VertexTable(NamedTuple):
     fingerprints: U64  # by number
 
 
-class Simplices(NamedTuple):
-    """Where a range of sites lies in the lattice. The range is padded to a multiple of LANES, with weights of 0."""
+class PatchWork(NamedTuple):
+    """A range of sites with its own copies of the vertices that it touches. It is padded to whole lanes."""
 
-    corners: int  # per site: d + 1
-    vertices: I32  # sites × corners
-    weights: F32  # sites × corners
+    start: int  # the first site
+    corners: int  # of each site: d + 1
+    vertices: I32  # sites × corners: which copy each corner is
+    weights: F32  # sites × corners; 0 in the padding
+    sliced: F32  # the copies that slicing reads
+    splatted: F32  # the copies that splatting adds to
+    scratch: F32  # of SCRATCH_SIZE
 
 
 @inline
@@ -153,66 +161,115 @@ def find_simplices(
                 below = ordered[place]
 
 
-@kernel
-def splat(simplices: Simplices, planes: F32, stride: int, rows: int, first: int, values: F32, tile: F32) -> None:
-    """Sets the vertices' `values` from `rows` planes, in which the range of sites starts at `first`."""
-    corners = simplices.corners
-    for position in range(0, len(values), OCTET):
-        store_octet(values, position, zero_octet())
-    for group in range(0, len(simplices.vertices) // corners, LANES):
-        lanes_to_octets(planes, first + group, stride, rows, tile)
-        for lane in range(LANES):
-            vertices = span(simplices.vertices, (group + lane) * corners, corners)
-            weights = span(simplices.weights, (group + lane) * corners, corners)
-            value = load_octet(tile, lane * OCTET)
-            for corner in range(corners):
-                position = vertices[corner] * OCTET
-                store_octet(values, position, plus_times(load_octet(values, position), weights[corner], value))
+@inline
+def _add_octet(values: F32, position: int, factor: float, octet: Any) -> None:
+    store_octet(values, position, plus_times(load_octet(values, position), factor, octet))
+
+
+@inline
+def _splat_sites(vertices: I32, weights: F32, corners: int, tiles: F32, octets: int, values: F32, width: int) -> None:
+    """For LANES sites. `octets` is a constant at each call, so that the tests of it are compiled away."""
+    for lane in range(LANES):
+        own_vertices, own_weights = span(vertices, lane * corners, corners), span(weights, lane * corners, corners)
+        first = load_octet(tiles, lane * OCTET)
+        second, third = load_octet(tiles, _TILE + lane * OCTET), load_octet(tiles, 2 * _TILE + lane * OCTET)
+        for corner in range(corners):
+            position, weight = own_vertices[corner] * width, own_weights[corner]
+            _add_octet(values, position, weight, first)
+            if octets > 1:
+                _add_octet(values, position + OCTET, weight, second)
+            if octets > 2:
+                _add_octet(values, position + 2 * OCTET, weight, third)
 
 
 @kernel
-def add_copies(copies: F32, numbers: I32, values: F32) -> None:
-    """Adds each of the octets `copies` to the vertex that `numbers` names."""
-    for index in range(len(numbers)):
-        position = numbers[index] * OCTET
-        store_octet(values, position, plus_times(load_octet(values, position), 1, load_octet(copies, index * OCTET)))
+def splat(patch: PatchWork, planes: F32, stride: int, column: int, start: int, stop: int) -> None:
+    """Adds a range of sites to the patch's copies. In the planes, which are `stride` long, it starts at `column`."""
+    rows, corners, scratch = len(planes) // stride, patch.corners, patch.scratch
+    width = (rows + OCTET - 1) // OCTET * OCTET
+    for row in range(0, rows, _WIDEST):
+        octets, values = min(_WIDEST, width - row) // OCTET, span(patch.splatted, row, len(patch.splatted) - row)
+        for site in range(start, stop, LANES):
+            for octet in range(octets):
+                top, tile = row + octet * OCTET, span(scratch, octet * _TILE, _TILE)
+                lanes_to_octets(planes, top * stride + column + site - start, stride, rows - top, tile)
+            vertices = span(patch.vertices, (site - patch.start) * corners, LANES * corners)
+            weights = span(patch.weights, (site - patch.start) * corners, LANES * corners)
+            if octets == 1:
+                _splat_sites(vertices, weights, corners, scratch, 1, values, width)
+            elif octets == 2:
+                _splat_sites(vertices, weights, corners, scratch, 2, values, width)
+            else:
+                _splat_sites(vertices, weights, corners, scratch, 3, values, width)
 
 
 @kernel
-def blur_vertices(neighbours: I32, values: F32, blurred: F32, start: int, stop: int) -> None:
+def add_copies(copies: F32, numbers: I32, values: F32, width: int) -> None:
+    """Adds each copy to the vertex that `numbers` names, and zeroes it."""
+    for offset in range(0, width, OCTET):
+        for index in range(len(numbers)):
+            _add_octet(values, numbers[index] * width + offset, 1, load_octet(copies, index * width + offset))
+            store_octet(copies, index * width + offset, zero_octet())
+
+
+@kernel
+def blur_vertices(neighbours: I32, values: F32, blurred: F32, width: int, start: int, stop: int) -> None:
     """Convolves with (½, 1, ½) along one direction. A missing neighbour is a spare vertex that holds 0."""
-    for vertex in range(start, stop):
-        pair = span(neighbours, 2 * vertex, 2)
-        value = plus_times(load_octet(values, vertex * OCTET), 0.5, load_octet(values, pair[0] * OCTET))
-        store_octet(blurred, vertex * OCTET, plus_times(value, 0.5, load_octet(values, pair[1] * OCTET)))
+    for offset in range(0, width, OCTET):
+        for vertex in range(start, stop):
+            pair, own = span(neighbours, 2 * vertex, 2), load_octet(values, vertex * width + offset)
+            value = plus_times(own, 0.5, load_octet(values, pair[0] * width + offset))
+            value = plus_times(value, 0.5, load_octet(values, pair[1] * width + offset))
+            store_octet(blurred, vertex * width + offset, value)
 
 
 @kernel
-def slice_out(
-    simplices: Simplices,
-    values: F32,
-    numbers: I32,
-    copies: F32,
-    gain: float,
-    planes: F32,
-    stride: int,
-    rows: int,
-    first: int,
-    tiles: F32,
-) -> None:
-    """Adds `gain` times the vertices' `values` to `rows` planes, by way of the range's own `copies` of its vertices."""
-    corners, octets, lanes = simplices.corners, span(tiles, 0, TILE), span(tiles, TILE, TILE)
-    for index in range(len(numbers)):
-        store_octet(copies, index * OCTET, load_octet(values, numbers[index] * OCTET))
-    for group in range(0, len(simplices.vertices) // corners, LANES):
-        for lane in range(LANES):
-            vertices = span(simplices.vertices, (group + lane) * corners, corners)
-            weights = span(simplices.weights, (group + lane) * corners, corners)
-            value = zero_octet()
-            for corner in range(corners):
-                value = plus_times(value, weights[corner], load_octet(copies, vertices[corner] * OCTET))
-            store_octet(octets, lane * OCTET, value)
-        octets_to_lanes(octets, 0, OCTET, lanes)
-        for row in range(rows):
-            target = as_lanes(span(planes, row * stride + first + group, LANES))
-            target[0] += as_lanes(lanes)[row] * gain
+def make_copies(values: F32, numbers: I32, copies: F32, width: int) -> None:
+    """Copies the vertices that `numbers` names."""
+    for offset in range(0, width, OCTET):
+        for index in range(len(numbers)):
+            store_octet(copies, index * width + offset, load_octet(values, numbers[index] * width + offset))
+
+
+@inline
+def _slice_sites(vertices: I32, weights: F32, corners: int, values: F32, width: int, octets: int, tiles: F32) -> None:
+    """The reverse of `_splat_sites`."""
+    for lane in range(LANES):
+        own_vertices, own_weights = span(vertices, lane * corners, corners), span(weights, lane * corners, corners)
+        first = second = third = zero_octet()
+        for corner in range(corners):
+            position, weight = own_vertices[corner] * width, own_weights[corner]
+            first = plus_times(first, weight, load_octet(values, position))
+            if octets > 1:
+                second = plus_times(second, weight, load_octet(values, position + OCTET))
+            if octets > 2:
+                third = plus_times(third, weight, load_octet(values, position + 2 * OCTET))
+        store_octet(tiles, lane * OCTET, first)
+        if octets > 1:
+            store_octet(tiles, _TILE + lane * OCTET, second)
+        if octets > 2:
+            store_octet(tiles, 2 * _TILE + lane * OCTET, third)
+
+
+@kernel
+def slice_out(patch: PatchWork, gain: float, planes: F32, stride: int, column: int, start: int, stop: int) -> None:
+    """Adds `gain` times the patch's copies to a range of sites, which starts at `column` of the planes."""
+    rows, corners, scratch = len(planes) // stride, patch.corners, patch.scratch
+    width, turned = (rows + OCTET - 1) // OCTET * OCTET, span(scratch, 3 * _TILE, _TILE)
+    for row in range(0, rows, _WIDEST):
+        octets, values = min(_WIDEST, width - row) // OCTET, span(patch.sliced, row, len(patch.sliced) - row)
+        for site in range(start, stop, LANES):
+            vertices = span(patch.vertices, (site - patch.start) * corners, LANES * corners)
+            weights = span(patch.weights, (site - patch.start) * corners, LANES * corners)
+            if octets == 1:
+                _slice_sites(vertices, weights, corners, values, width, 1, scratch)
+            elif octets == 2:
+                _slice_sites(vertices, weights, corners, values, width, 2, scratch)
+            else:
+                _slice_sites(vertices, weights, corners, values, width, 3, scratch)
+            for octet in range(octets):
+                top = row + octet * OCTET
+                octets_to_lanes(scratch, octet * _TILE, OCTET, turned)
+                for index in range(min(OCTET, rows - top)):
+                    target = as_lanes(span(planes, (top + index) * stride + column + site - start, LANES))
+                    target[0] += as_lanes(turned)[index] * gain

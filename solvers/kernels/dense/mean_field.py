@@ -1,185 +1,139 @@
-"""The mean-field update of all sites, and what the energy needs of filtered planes."""
+"""The mean-field update of a range of sites.
+
+The *field* is what the dense kernels add to each label's cost at each site. Most models have one lattice and one blur,
+so those two are applied here, a *tile* of sites at a time: the field is found, turned into Q and splatted again without
+leaving the fastest cache. Any other kernels have added their part beforehand.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.dense.gaussian import decay_to_zero
-from solvers.kernels.terms import (
-    POTTS,
-    UNCOMMITTED,
-    Terms,
-    UnaryCosts,
-    add_row,
-    edge_layout,
-    has_own_table,
-    link,
-    lowest,
-    read_costs,
-    slots,
-    unary_row,
-)
-from solvers.runtime.jit import F32, F64, I32, kernel
-from solvers.runtime.lanes import LANES, as_lanes, higher, if_less, like, lower, span, total
-from solvers.runtime.octets import OCTET, octets_to_lanes, prefetch
+from solvers.kernels.dense.gaussian import Blurred, add_interpolated, decay_to_zero
+from solvers.kernels.dense.lattice import PatchWork, slice_out, splat
+from solvers.kernels.terms import UnaryCosts, read_costs
+from solvers.runtime.jit import F32, I32, inline, kernel
+from solvers.runtime.lanes import LANES, as_lanes, higher, if_less, like, lower, span
+from solvers.runtime.octets import OCTET, octets_to_lanes, stream_lanes
 
-# Sites ahead that the update asks the memory for. With many planes, the processor does not foresee that by itself.
-_AHEAD = 3 * LANES
+# What an update gathers over its sites, each as one vector of lanes: the largest change of a site's highest
+# probability, the largest size of a site's lowest cost, the sums of the costs and of the field at the new labels, and
+# the sums of the field at the former labels and at all labels.
+LARGEST_CHANGE, LARGEST_OFFSET, CHOSEN_COSTS, CHOSEN_FIELD, FORMER_FIELD, WHOLE_FIELD = range(6)
+TALLIES = 6
 
 
-class UpdateSums(NamedTuple):
-    """Over a range of sites."""
+class SiteBeliefs(NamedTuple):
+    """What an update writes. Each array is padded like a plane."""
 
-    costs: float  # of the chosen labels
-    field: float  # at the chosen labels
-    whole_field: float  # at all labels
+    planes: F32  # Q; they start at a cache line
+    labeling: I32  # each site's most probable label, the first among equals
+    certainty: F32  # that label's probability
+
+
+class UpdateScratch(NamedTuple):
+    tile: F32  # planes of a tile's sites
+    by_site: F32  # LANES · (labels + OCTET) entries: the costs of LANES sites as they are stored
+    by_label: F32  # as many: the same costs as one vector for each label
+    tallies: F32  # zeroed
+
+
+@inline
+def _update_lanes(
+    costs: UnaryCosts, beliefs: SiteBeliefs, scratch: UpdateScratch, stride: int, column: int, first: int, sites: int
+) -> None:
+    """For up to LANES sites from `first`, whose field is at `column` of the tile. Q replaces it there."""
+    tile, by_site, by_label, tallies = scratch
+    labels, rows, sums = costs.labels, as_lanes(by_label), as_lanes(tallies)
+    own_labels = span(beliefs.labeling, first, LANES)
+    for lane in range(LANES):
+        by_label[lane] = own_labels[lane]
+    former = rows[0]
+    read_costs(costs, first * labels, span(by_site, 0, sites * labels))
+    for index in range(sites * labels, LANES * labels):
+        by_site[index] = 0
+    for label in range(0, labels, OCTET):
+        octets_to_lanes(by_site, label, labels, span(by_label, label * LANES, OCTET * LANES))
+
+    zero = like(former, 0.0)
+    floor = best = like(former, np.inf)
+    chosen = chosen_cost = chosen_field = former_field = whole_field = current = zero
+    for label in range(labels):
+        cost, field = rows[label], as_lanes(span(tile, label * stride + column, LANES))[0]
+        energy = cost + field
+        rows[label] = energy
+        chosen = if_less(energy, best, current, chosen)
+        chosen_cost = if_less(energy, best, cost, chosen_cost)
+        chosen_field = if_less(energy, best, field, chosen_field)
+        former_field = if_less(former, current, former_field, field)
+        whole_field += field
+        best, floor = lower(best, energy), lower(floor, cost)
+        current += 1.0
+    mass = zero
+    for label in range(labels):
+        rows[label] = decay_to_zero(rows[label] - best)
+        mass += rows[label]
+    share = 1.0 / mass
+    for label in range(labels):
+        belief = rows[label] * share
+        as_lanes(span(tile, label * stride + column, LANES))[0] = belief
+        stream_lanes(beliefs.planes, label * len(beliefs.labeling) + first, belief)
+
+    rows[0] = chosen
+    for lane in range(LANES):
+        own_labels[lane] = np.int32(by_label[lane])
+    certainty = as_lanes(span(beliefs.certainty, first, LANES))
+    sums[LARGEST_CHANGE] = higher(sums[LARGEST_CHANGE], higher(share - certainty[0], certainty[0] - share))
+    certainty[0] = share
+    sums[LARGEST_OFFSET] = higher(sums[LARGEST_OFFSET], higher(floor, zero - floor))
+    sums[CHOSEN_COSTS] += chosen_cost
+    sums[CHOSEN_FIELD] += chosen_field
+    sums[FORMER_FIELD] += former_field
+    sums[WHOLE_FIELD] += whole_field
 
 
 @kernel
 def update_beliefs(
-    costs: UnaryCosts, field: F32, previous: F32, labeling: I32, scratch: F32, extremes: F32, start: int, stop: int
-) -> UpdateSums:
-    """Turns the planes `field` into Q ∝ exp(-costs - field), and zeroes `previous` to be the next field.
+    costs: UnaryCosts,
+    beliefs: SiteBeliefs,
+    lattice: PatchWork,
+    lattice_gain: float,
+    blurred: Blurred,
+    blur_gain: float,
+    others: F32,
+    scratch: UpdateScratch,
+    start: int,
+    stop: int,
+) -> None:
+    """Sets Q ∝ exp(-costs - field) for a range of sites that starts at a multiple of LANES.
 
     Args:
         costs: Equally many for every site. They are read in float32.
-        field: Planes: what the dense kernels add to the costs.
-        previous: Planes: Q as it was.
-        labeling: For each site's most probable label, the first among equals.
-        scratch: Zeroed, with 2 · LANES · (labels + OCTET) entries.
-        extremes: Two zeroed vectors of lanes. The first gets the largest change of Q, and the second the largest size
-            of a site's lowest cost.
-        start: The first of a range of groups of LANES sites.
-        stop: The end of that range.
+        beliefs: Of all sites.
+        lattice: It is sliced for the field, and Q is splatted onto it.
+        lattice_gain: Its factor in the field. With 0 it is left out.
+        blurred: Another part of the field.
+        blur_gain: Its factor, likewise.
+        others: The rest of the field, as planes of just these sites, or empty.
+        scratch: Its tallies are added to.
+        start: The first site.
+        stop: The end of the range.
     """
-    labels, stride, half = costs.labels, len(field) // costs.labels, len(scratch) // 2
-    by_site, by_label = span(scratch, 0, half), span(scratch, half, half)
-    rows = as_lanes(by_label)
-    change, largest = as_lanes(extremes)[0], as_lanes(extremes)[1]
-    zero = like(change, 0.0)
-    cost_sum = field_sum = whole_sum = 0.0
-    for first in range(start * LANES, stop * LANES, LANES):
-        sites = min(LANES, len(labeling) - first)
-        read_costs(costs, first * labels, span(by_site, 0, sites * labels))
-        for index in range(sites * labels, LANES * labels):
-            by_site[index] = 0
-        for label in range(0, labels, OCTET):
-            octets_to_lanes(by_site, label, labels, span(by_label, label * LANES, OCTET * LANES))
-
-        floor = best = like(zero, np.inf)
-        chosen = chosen_cost = chosen_field = whole_field = zero
+    labels, tile = costs.labels, scratch.tile
+    stride, other_stride = len(tile) // labels, len(others) // labels
+    for first in range(start, stop, stride):
+        end = min(stop, first + stride)
+        vectors = (end - first + LANES - 1) // LANES
         for label in range(labels):
-            cost, message = rows[label], as_lanes(span(field, label * stride + first, LANES))[0]
-            prefetch(field, label * stride + first + _AHEAD)
-            prefetch(previous, label * stride + first + _AHEAD)
-            energy = cost + message
-            rows[label] = energy
-            chosen = if_less(energy, best, label, chosen)
-            chosen_cost = if_less(energy, best, cost, chosen_cost)
-            chosen_field = if_less(energy, best, message, chosen_field)
-            whole_field += message
-            best, floor = lower(best, energy), lower(floor, cost)
-        mass = zero
-        for label in range(labels):
-            rows[label] = decay_to_zero(rows[label] - best)
-            mass += rows[label]
-        share = 1.0 / mass
-        for label in range(labels):
-            belief, old = rows[label] * share, as_lanes(span(previous, label * stride + first, LANES))
-            change = higher(change, higher(belief - old[0], old[0] - belief))
-            as_lanes(span(field, label * stride + first, LANES))[0] = belief
-            old[0] = zero
-
-        rows[0] = chosen
-        own_labels = span(labeling, first, sites)
-        for lane in range(sites):
-            own_labels[lane] = np.int32(by_label[lane])
-        largest = higher(largest, higher(floor, zero - floor))
-        cost_sum += total(chosen_cost)
-        field_sum += total(chosen_field)
-        whole_sum += total(whole_field)
-    as_lanes(extremes)[0], as_lanes(extremes)[1] = change, largest
-    return UpdateSums(cost_sum, field_sum, whole_sum)
-
-
-@kernel
-def expected_costs(terms: Terms, beliefs: F32, out: F32, scratch: F64, start: int, stop: int) -> bool:
-    """Each site's unary costs plus its edges' costs under its neighbours' Q, less the lowest of them.
-
-    The edges' tables must be finite, and they are left out if the planes `beliefs` are empty. `out` is sites × labels,
-    with inf for labels that a site lacks. Returns whether every site has an allowed label. One without gets zeros.
-    """
-    unary, graph, pairwise, _ = terms
-    stride, allowed = len(beliefs) // unary.labels, True
-    for site in range(start, stop):
-        costs = unary_row(unary, site, scratch)
-        # A huge cost that all labels share would swallow what the edges add.
-        floor = lowest(costs)
-        allowed = allowed and floor < np.inf
-        for label in range(len(costs)):
-            costs[label] = costs[label] - floor if floor < np.inf else 0.0
-        for slot in range(slots(graph, site) if stride else 0):
-            other, edge, weight, first = link(graph, site, slot)
-            if other < 0:
-                continue
-            if pairwise.kind == POTTS and not has_own_table(pairwise, edge):
-                # Agreeing saves the weight. What all labels pay alike does not count.
-                for label in range(len(costs)):
-                    costs[label] -= weight * pairwise.weight * beliefs[label * stride + other]
-                continue
-            table, own, others = edge_layout(unary, pairwise, site, other, edge, first)
-            for label in range(unary.labels):
-                # Q is 0 at the labels that the neighbour lacks, and such rows are not read.
-                add_row(pairwise.tables, table + others * label, own, weight * beliefs[label * stride + other], costs)
-        floor, row = lowest(costs), span(out, site * unary.labels, unary.labels)
-        for label in range(unary.labels):
-            row[label] = costs[label] - floor if label < len(costs) else np.inf
-    return allowed
-
-
-@kernel
-def release_conflicts(terms: Terms, labeling: I32, released: I32) -> None:
-    """Uncommits in `released` both ends of each edge that forbids what `labeling` gives them."""
-    unary, graph, pairwise, _ = terms
-    for site in range(graph.sites):
-        for slot in range(slots(graph, site)):
-            other, edge, weight, first = link(graph, site, slot)
-            if other >= 0 and weight != 0:
-                table, own, others = edge_layout(unary, pairwise, site, other, edge, first)
-                if pairwise.tables[table + own * labeling[site] + others * labeling[other]] == np.inf:
-                    released[site] = UNCOMMITTED
-
-
-@kernel
-def add_mixed(table: F32, source: F32, stride: int, target: F32, start: int, stop: int) -> None:
-    """Adds table @ source to `target`, for a range of groups of LANES sites. Both are planes of `stride` entries."""
-    columns = len(source) // stride
-    for first in range(start * LANES, stop * LANES, LANES):
-        for row in range(len(target) // stride):
-            totals, entries = as_lanes(span(target, row * stride + first, LANES)), span(table, row * columns, columns)
-            mixed = totals[0]
-            for column in range(columns):
-                mixed += as_lanes(span(source, column * stride + first, LANES))[0] * entries[column]
-            totals[0] = mixed
-
-
-@kernel
-def mark_labels(labeling: I32, chosen: I32, planes: F32, start: int, stop: int) -> None:
-    """For a range of sites, sets each chosen label's plane to 1 where a site has that label, and to 0 elsewhere."""
-    stride, labels = len(planes) // len(chosen), span(labeling, start, stop - start)
-    for row, label in enumerate(chosen):
-        plane = span(planes, row * stride + start, len(labels))
-        for site in range(len(labels)):
-            plane[site] = labels[site] == label
-
-
-@kernel
-def sum_by_label(table: F64, planes: F32, stride: int, labeling: I32, start: int, stop: int) -> float:
-    """Σ_i Σ_m table[labeling_i, m] · planes[m, i] over a range of sites, for a table of labels × planes."""
-    columns, result = len(planes) // stride, 0.0
-    for site in range(start, stop):
-        entries, own = span(table, labeling[site] * columns, columns), 0.0
-        for column in range(columns):
-            own += entries[column] * span(planes, column * stride + site, 1)[0]
-        result += own
-    return result
+            row = as_lanes(span(tile, label * stride, vectors * LANES))
+            for index in range(vectors):
+                place = label * other_stride + first - start + index * LANES
+                row[index] = as_lanes(span(others, place, LANES))[0] if other_stride else like(row[index], 0.0)
+        if blur_gain:
+            add_interpolated(blurred, blur_gain, tile, stride, 0, first, end)
+        if lattice_gain:
+            slice_out(lattice, lattice_gain, tile, stride, 0, first, end)
+        for site in range(first, end, LANES):
+            _update_lanes(costs, beliefs, scratch, stride, site - first, site, min(LANES, end - site))
+        if lattice_gain:
+            splat(lattice, tile, stride, 0, first, end)

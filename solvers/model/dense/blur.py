@@ -4,75 +4,102 @@ import math
 
 import numpy as np
 
-from solvers.kernels.dense.gaussian import STRETCH, BlurScratch, GridBlur, blur_layers
+from solvers.kernels.dense.gaussian import STRETCH, Blurred, BlurScratch, GridBlur, add_interpolated, blur_layers
 from solvers.model.dense.features import OUT_OF_REACH, FeatureSpace
-from solvers.model.dense.filters import GaussianFilter, Pace, aligned_zeros, whole_lanes
+from solvers.model.dense.filters import Block, Filtering, GaussianFilter, Pace, aligned_zeros, whole_lanes
+from solvers.runtime.direct import direct
 from solvers.runtime.jit import F32
 from solvers.runtime.parallel import THREADS
 
 # Where the Gaussian is cut off, in sigmas. It has 0.3% of its mass beyond; each further sigma takes a third longer.
 _CUTOFF = 3.0
-# Sites in the slab of layers that one task blurs. More would leave the cache; fewer reread more of the layers around.
-_SLAB_SITES = 100_000
+# Sites in the coarse layers that one task blurs. More would leave the cache; fewer reread more of the layers around.
+_SLAB_SITES = 60_000
 
 
-def tap_counts(space: FeatureSpace) -> list[int]:
-    """How many sites the Gaussian covers along each axis."""
-    sizes_and_steps = zip(space.shape, space.steps, strict=True)
-    return [2 * min(size - 1, math.ceil(_CUTOFF / step)) + 1 for size, step in sizes_and_steps]
+def _taps(step: float, farthest: int) -> F32:
+    """The Gaussian at whole steps either way, up to the cutoff, and up to `farthest` steps."""
+    reach = min(farthest, math.floor(_CUTOFF / step + 0.7))
+    return np.asarray(np.exp(-0.5 * (np.arange(-reach, reach + 1) * step) ** 2), np.float32)
 
 
-def _grid_of(space: FeatureSpace) -> GridBlur:
-    sizes, taps = list(space.shape), []
-    for count, step in zip(tap_counts(space), space.steps, strict=True):
-        distances = (np.arange(count) - count // 2) * min(step, OUT_OF_REACH)
-        strengths = np.exp(-0.5 * distances**2)
-        # Smaller taps would only make subnormal numbers.
-        taps.append(strengths[strengths > 1e-8].astype(np.float32))
+def grid_blur(space: FeatureSpace) -> GridBlur:
+    sizes, steps = list(space.shape), [min(step, OUT_OF_REACH) for step in space.steps]
     while len(sizes) < 3:
         # A picture's rows are layers of one line, so that tasks can share them.
         sizes.insert(-1, 1)
-        taps.insert(-1, np.ones(1, np.float32))
+        steps.insert(-1, OUT_OF_REACH)
     layers, lines, columns = sizes
-    return GridBlur(layers, lines, columns, whole_lanes(columns + len(taps[2]) // 2), *taps)
+    # With coarse layers up to a sigma apart, a blurred edge is missed by at most about 0.02. Going to them and back
+    # adds a variance of (skip² - 1) / 3, so the taps are that much narrower, with the same sum.
+    skip = max(1, min(layers - 1, math.floor(1 / steps[0] + 1e-9)))
+    coarse_layers = math.ceil((layers - 1) / skip) + 1
+    narrowing = math.sqrt(1 - (skip**2 - 1) / 3 * steps[0] ** 2)
+    layer_taps = _taps(skip * steps[0] / narrowing, coarse_layers - 1) / np.float32(narrowing)
+    line_taps, column_taps = _taps(steps[1], lines - 1), _taps(steps[2], columns - 1)
+    pitch = whole_lanes(columns + len(column_taps) // 2)
+    return GridBlur(layers, lines, columns, pitch, skip, coarse_layers, layer_taps, line_taps, column_taps)
+
+
+def taps_per_site(grid: GridBlur) -> float:
+    return (len(grid.layer_taps) + len(grid.line_taps) + len(grid.column_taps)) / grid.skip
 
 
 def _slab_layers(grid: GridBlur) -> int:
-    """The most layers in a task."""
-    return min(grid.layers, max(_SLAB_SITES // (grid.lines * grid.columns), len(grid.layer_taps)))
+    """The most coarse layers in a task."""
+    return min(grid.coarse_layers, max(_SLAB_SITES // (grid.lines * grid.columns), 3 * len(grid.layer_taps)))
 
 
 def _scratch_sizes(grid: GridBlur) -> tuple[int, int, int]:
     """Of the arrays of a `BlurScratch`."""
     area = grid.lines * grid.pitch
-    slab = min(grid.layers, _slab_layers(grid) + len(grid.layer_taps)) * area
+    slab = min(grid.coarse_layers, _slab_layers(grid) + len(grid.layer_taps)) * area
     return slab + STRETCH, area + len(grid.line_taps) * grid.pitch + STRETCH, area + 2 * grid.pitch + STRETCH
 
 
 class BlurFilter(GaussianFilter):
     @staticmethod
     def memory(space: FeatureSpace) -> int:
-        return 8 * space.sites + 4 * THREADS * sum(_scratch_sizes(_grid_of(space)))
+        return 8 * space.sites
+
+    @staticmethod
+    def filtering_memory(space: FeatureSpace, rows: int) -> int:
+        grid = grid_blur(space)
+        return 4 * (rows * (grid.coarse_layers + 1) * grid.lines * grid.columns + THREADS * sum(_scratch_sizes(grid)))
 
     def __init__(self, space: FeatureSpace, pace: Pace) -> None:
-        self._grid = _grid_of(space)
+        self.grid = grid_blur(space)
         self._normalise(space, pace)
 
-    def add(self, source: F32, gain: float, target: F32, pace: Pace) -> None:
-        grid, sizes = self._grid, _scratch_sizes(self._grid)
-        slabs = -(-grid.layers // _slab_layers(grid))
-        free_scratch: list[BlurScratch] = []
+    def filtering(self, rows: int, pace: Pace) -> Filtering:
+        return BlurFiltering(self.grid, self.scales, rows)
 
-        def add_slabs(start: int, stop: int) -> None:
+
+class BlurFiltering(Filtering):
+    def __init__(self, grid: GridBlur, scales: F32, rows: int) -> None:
+        self._grid, self._scales, area = grid, scales, grid.lines * grid.columns
+        self._coarse = aligned_zeros(rows, (grid.coarse_layers + 1) * area)
+        self.blurred = Blurred(area, grid.skip, scales, self._coarse.ravel())
+        self._free_scratch: list[BlurScratch] = []
+
+    def spread(self, source: F32, pace: Pace) -> None:
+        grid, layers = self._grid, self._grid.coarse_layers
+        slabs = math.ceil(layers / _slab_layers(grid))
+
+        def blur_slabs(start: int, stop: int) -> None:
             try:
-                scratch = free_scratch.pop()
+                scratch = self._free_scratch.pop()
             except IndexError:
-                scratch = BlurScratch(*map(aligned_zeros, sizes))
+                scratch = BlurScratch(*map(aligned_zeros, _scratch_sizes(grid)))
             for task in range(start, stop):
                 # Planes vary fastest, so that a slab's scales stay in the cache.
-                slab, plane = divmod(task, len(source))
-                first, end = grid.layers * slab // slabs, grid.layers * (slab + 1) // slabs
-                blur_layers(grid, self.scales, source[plane], gain, target[plane], scratch, first, end)
-            free_scratch.append(scratch)
+                slab, row = divmod(task, len(source))
+                first, end = layers * slab // slabs, layers * (slab + 1) // slabs
+                direct(blur_layers)(grid, self._scales, source[row], self._coarse[row], scratch, first, end)
+            self._free_scratch.append(scratch)
 
-        pace.in_parallel(add_slabs, slabs * len(source), max(1, _SLAB_SITES // len(self.scales)))
+        pace.in_parallel(blur_slabs, slabs * len(source), max(1, _SLAB_SITES // len(self._scales)))
+
+    def give(self, gain: float, block: Block) -> None:
+        _, start, stop, planes, column = block
+        direct(add_interpolated)(self.blurred, gain, planes.ravel(), planes.shape[1], column, start, stop)

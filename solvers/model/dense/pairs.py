@@ -4,7 +4,7 @@ import numpy as np
 
 from solvers.kernels.dense.gaussian import sum_pairs
 from solvers.model.dense.features import FeatureSpace
-from solvers.model.dense.filters import GaussianFilter, Pace, aligned_zeros, zero_planes
+from solvers.model.dense.filters import Block, Filtering, GaussianFilter, Pace, aligned_zeros, plane_length, zero_planes
 from solvers.model.model import CHUNK_WORK
 from solvers.runtime.jit import F32
 from solvers.runtime.lanes import LANES
@@ -16,18 +16,34 @@ class PairFilter(GaussianFilter):
         return space.sites * (24 * space.dimensions + 16 * LANES)
 
     def __init__(self, space: FeatureSpace, pace: Pace) -> None:
-        self._features = zero_planes(space.dimensions, space.sites)
+        self.features = zero_planes(space.dimensions, space.sites)
         # Small features keep their differences in float32.
-        self._features[:, : space.sites] = space.with_gaps_closed().features(0, space.sites)
+        self.features[:, : space.sites] = space.with_gaps_closed().features(0, space.sites)
         self._normalise(space, pace)
 
-    def add(self, source: F32, gain: float, target: F32, pace: Pace) -> None:
-        length, features = len(self.scales), np.ravel(self._features)
+    def filtering(self, rows: int, pace: Pace) -> Filtering:
+        return _PairFiltering(self, rows)
 
-        def add_groups(start: int, stop: int) -> None:
-            scratch = aligned_zeros(length * LANES)
-            sum_pairs(features, self.scales, source.ravel(), gain, target.ravel(), scratch, start, stop)
+    @staticmethod
+    def filtering_memory(space: FeatureSpace, rows: int) -> int:
+        return 4 * rows * plane_length(space.sites)
+
+
+class _PairFiltering(Filtering):
+    def __init__(self, pairs: PairFilter, rows: int) -> None:
+        self._pairs, self._filtered = pairs, zero_planes(rows, pairs.sites)
+
+    def spread(self, source: F32, pace: Pace) -> None:
+        features, scales = self._pairs.features, self._pairs.scales
+
+        def filter_groups(start: int, stop: int) -> None:
+            scratch = aligned_zeros(len(scales) * LANES)
+            sum_pairs(features.ravel(), scales, source.ravel(), self._filtered.ravel(), scratch, start, stop)
 
         # The exponential takes about as long as 16 planes.
-        work_per_group = length * (len(self._features) + len(source) + 16)
-        pace.in_parallel(add_groups, length // LANES, 1 + CHUNK_WORK // work_per_group)
+        work_per_group = len(scales) * (len(features) + len(source) + 16)
+        pace.in_parallel(filter_groups, len(scales) // LANES, 1 + CHUNK_WORK // work_per_group)
+
+    def give(self, gain: float, block: Block) -> None:
+        target = block.planes[:, block.column : block.column + block.stop - block.start]
+        target += np.float32(gain) * self._filtered[:, block.start : block.stop]

@@ -11,15 +11,25 @@ from typing import ClassVar
 import numpy as np
 
 from solvers.errors import Reserve, unlimited
-from solvers.kernels.dense.mean_field import mark_labels, sum_by_label
-from solvers.model.dense.blur import BlurFilter, tap_counts
+from solvers.kernels.dense.tables import mark_labels, sum_by_label
+from solvers.model.dense.blur import BlurFilter, grid_blur, taps_per_site
 from solvers.model.dense.features import FeatureSpace
-from solvers.model.dense.filters import GaussianFilter, Pace, Unhurried, plane_length, zero_planes
+from solvers.model.dense.filters import (
+    Filtering,
+    GaussianFilter,
+    Pace,
+    Unhurried,
+    blocks,
+    each_patch,
+    plane_length,
+    take_all,
+    zero_planes,
+)
 from solvers.model.dense.lattice import LatticeFilter
 from solvers.model.dense.pairs import PairFilter
 from solvers.model.kinds import GlobalTerm, Kind
 from solvers.model.model import Array, Model
-from solvers.runtime.jit import F32, F64, I32
+from solvers.runtime.jit import F64, I32
 from solvers.runtime.octets import OCTET
 
 DENSE = Kind("dense kernels")
@@ -31,16 +41,16 @@ _FEW_SITES = 1000
 # In more dimensions than this, sites share few vertices and the lattice is coarse. Visiting every pair is then worth
 # up to about 0.3 seconds an iteration.
 _MANY_DIMENSIONS, _FEW_SITES_IN_MANY_DIMENSIONS = 8, 16_384
-# With more taps than this over all axes, the lattice is faster than the blur. The blur is closer to a true Gaussian.
+# With more taps than this for each site, the lattice is faster than the blur. The blur is closer to a true Gaussian.
 _MOST_TAPS = 160
-# Sites in a task of the energy's sum.
+# Sites that one task marks. Fewer would not pay for waking a thread.
 _TASK_SITES = 65_536
 
 
 def _filter_type(space: FeatureSpace) -> type[BlurFilter | LatticeFilter | PairFilter]:
     if space.sites <= (_FEW_SITES_IN_MANY_DIMENSIONS if space.dimensions > _MANY_DIMENSIONS else _FEW_SITES):
         return PairFilter
-    if not space.sigmas and sum(tap_counts(space)) <= _MOST_TAPS:
+    if not space.sigmas and taps_per_site(grid_blur(space)) <= _MOST_TAPS:
         return BlurFilter
     return LatticeFilter
 
@@ -101,46 +111,60 @@ class DenseTerm(GlobalTerm):
             if (kernel.space.steps, kernel.space.sigmas) == (old.space.steps, old.space.sigmas):
                 kernel.filter = old.filter
 
+    def memory(self, sites: int, rows: int) -> int:
+        """The bytes to build the filters, filter this many planes and find an energy, less any lattice's vertices."""
+        size = 4 * min(OCTET, rows) * plane_length(sites)
+        for kernel in self.active:
+            size += kernel.memory + _filter_type(kernel.space).filtering_memory(kernel.space, rows)
+        return size
+
     def energy(self, model: Model, labeling: Array) -> float:
         """The filters' estimate."""
-        if unbuilt := [kernel.memory for kernel in self.active if kernel.filter is None]:
-            planes = 2 * min(OCTET, model.labels)
-            self.reserve(sum(unbuilt) + 4 * planes * plane_length(model.sites), "the dense kernels")
+        self.reserve(self.memory(model.sites, min(OCTET, model.labels)), "the dense kernels")
         return self.paced_energy(model.labels, np.ascontiguousarray(labeling, np.int32), Unhurried(self.reserve))
 
-    def paced_energy(self, labels: int, labeling: I32, pace: Pace, spare: F32 | None = None) -> float:
-        """Filters, a few labels at a time, the planes that are 1 where a site has the label.
-
-        Args:
-            labels: How many the model has.
-            labeling: Flat and complete.
-            pace: Keeps the time.
-            spare: Zeroed planes, which are used if they are enough, and are left zeroed.
-        """
+    def paced_energy(self, labels: int, labeling: I32, pace: Pace) -> float:
+        """Filters, a few labels at a time, the planes that are 1 where a site has the label."""
         sites = len(labeling)
-        # Kernels with one table are filtered together. All Potts kernels have the same.
-        potts = [kernel for kernel in self.active if kernel.compatibility is None]
-        groups = [potts] * bool(potts) + [[kernel] for kernel in self.active if kernel.compatibility is not None]
         present = np.arange(labels) if labels <= OCTET else np.flatnonzero(np.bincount(labeling))
         rows = min(OCTET, len(present))
-        planes = spare[: 2 * rows] if spare is not None and len(spare) >= 2 * rows else zero_planes(2 * rows, sites)
-        sums = []
-        for start in range(0, len(present), rows):
-            chosen = present[start : start + rows].astype(np.int32)
-            indicators, filtered = planes[: len(chosen)], planes[rows : rows + len(chosen)]
+        indicators = zero_planes(rows, sites)
+        filterings = [kernel.built(pace).filtering(rows, pace) for kernel in self.active]
+        sums: list[float] = []
+        for first in range(0, len(present), rows):
+            # No site has the label -1, which fills up the last planes.
+            chosen = np.append(present, np.full(rows, -1))[first : first + rows].astype(np.int32)
             pace.in_parallel(partial(mark_labels, labeling, chosen, indicators.ravel()), sites, _TASK_SITES)
-            for group in groups:
-                for kernel in group:
-                    kernel.built(pace).add(indicators, kernel.weight, filtered, pace)
-                table = group[0].columns(labels, chosen).ravel()
-                add_up = partial(sum_by_label, table, filtered.ravel(), planes.shape[1], labeling)
-                sums += pace.in_parallel(add_up, sites, _TASK_SITES)
-                filtered.fill(0)
-        planes[:rows] = 0
+            take_all(filterings, indicators, sites, pace)
+            for filtering in filterings:
+                filtering.spread(indicators, pace)
+            tables = [kernel.columns(labels, chosen).ravel() for kernel in self.active]
+            sums += each_patch(partial(self._patch_energy, filterings, tables, labeling, rows), sites, pace)
         # The sums count each pair twice, and each site once with itself.
-        return (math.fsum(sums) - self.self_energy(labeling, pace)) / 2
+        return (math.fsum(sums) - self._self_energy(labeling, pace)) / 2
 
-    def self_energy(self, labeling: I32, pace: Pace) -> float:
+    def _patch_energy(
+        self,
+        filterings: list[Filtering],
+        tables: list[F64],
+        labeling: I32,
+        rows: int,
+        patch: int,
+        start: int,
+        stop: int,
+    ) -> float:
+        kernels, energy = self.active, 0.0
+        for block in blocks(patch, start, stop, rows):
+            planes, labels = block.planes, labeling[block.start : block.stop]
+            for kernel, filtering, table in zip(kernels, filterings, tables, strict=True):
+                filtering.give(kernel.weight, block)
+                # Potts kernels have one table, so they are summed together.
+                if not self.is_potts or kernel is kernels[-1]:
+                    energy += sum_by_label(table, planes.ravel(), planes.shape[1], labels)
+                    planes.fill(0)
+        return energy
+
+    def _self_energy(self, labeling: I32, pace: Pace) -> float:
         """Σ_kernels weight · Σ_i K_ii · μ(x_i, x_i), which filters include and the energy does not."""
         energy = 0.0
         for kernel in self.active:
