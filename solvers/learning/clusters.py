@@ -3,6 +3,9 @@
 k-means would rather split a large class in two than give a small one a mean, however distinct its colour. A mixture
 whose classes have shares of their own gains nothing by such a split, so several starts are refined and judged as
 mixtures. Their classes share one sigma, as otherwise a wide class could take in colours that are far apart.
+
+Even a mixture would rather follow the shading of a large background than keep a small object apart, which is not how
+people see a picture. So in colour data, small patches of a distinct colour count for more than their size.
 """
 
 import math
@@ -22,10 +25,13 @@ _REFINEMENTS = 12
 # Nats per site that a drawn start must gain over evenly spread means. Where classes overlap much, the mixture cannot
 # tell starts apart, and the even one suits the field best. A larger margin would lose small classes.
 _MARGIN = 0.01
+# A patch counts for its size to the power of 1 less this. At 0 it may be merged with a plainly different colour, and at
+# 1 a speck would count as much as the sky. With fewer channels, a rare value is more often a fault than an object.
+_PATCH_FAVOUR, _COLOUR_CHANNELS = 0.6, 3
 
 
 def starting_means(data: Data, labels: int) -> Array:
-    """Labels × channels, in the order of the first channel, for points between -1 and 1."""
+    """Labels × channels, in the order of the first channel, for points between -1 and 1 whose median is 0."""
     rng = np.random.default_rng(0)
     read = np.flatnonzero(data.weights)
     if len(read) > _LOOKED_AT:
@@ -36,7 +42,11 @@ def starting_means(data: Data, labels: int) -> Array:
         # Too few distinct values. The other classes go beyond the data, where they stay empty.
         spare = np.outer(1 + np.arange(1, 1 + labels - len(centres)), np.ones(len(data.points)))
         return _in_order(np.concatenate([centres, spare]))
-    sample = _thinned(sample, cells, max(1, _STANDING_FOR // len(centres)), rng)
+    cell_weights = np.bincount(cells, sample.weights)
+    if len(data.points) >= _COLOUR_CHANNELS:
+        following = data.points[:, (read + 1) % len(data.weights)]
+        cell_weights *= (cell_weights.sum() / cell_weights) ** (_PATCH_FAVOUR * _patchiness(sample, following, cells))
+    sample = _thinned(sample, cells, cell_weights / cell_weights.sum(), rng)
     starts = [_spread_evenly(sample, labels), *(_seeds(sample, labels, power, 3, rng)[0] for power in _WEIGHT_POWERS)]
     means, gains = zip(*(_as_mixture(sample, start) for start in starts), strict=True)
     return _in_order(means[int(np.argmax(np.add(gains, _MARGIN * (np.arange(len(gains)) == 0))))])
@@ -72,12 +82,20 @@ def _seeds(sample: Data, count: int, power: float, tries: int, rng: np.random.Ge
     return points[:, chosen].T, cells
 
 
-def _thinned(sample: Data, cells: Array, most: int, rng: np.random.Generator) -> Data:
-    """Up to `most` points of each cell, which share its weight. The weights add up to 1."""
-    members = (np.flatnonzero(cells == cell) for cell in range(cells.max() + 1))
+def _patchiness(sample: Data, following: Array, cells: Array) -> Array:
+    """For each cell, from 0 for stray points to 1 for points whose following site, their neighbour, is like them."""
+    jumps = np.bincount(cells, np.square(sample.points - following).sum(axis=0))
+    distinctness = np.bincount(cells, np.square(sample.points).sum(axis=0))  # The data's median is at 0.
+    return np.asarray(np.maximum(distinctness - jumps, 0) / np.maximum(distinctness, 1e-300))
+
+
+def _thinned(sample: Data, cells: Array, cell_weights: Array, rng: np.random.Generator) -> Data:
+    """Up to equally many points of each cell, which share its weight."""
+    most = max(1, _STANDING_FOR // len(cell_weights))
+    members = (np.flatnonzero(cells == cell) for cell in range(len(cell_weights)))
     kept = np.concatenate([rng.permutation(sites)[:most] for sites in members])
-    scales = np.bincount(cells, sample.weights) / np.bincount(cells[kept], sample.weights[kept])
-    return Data(sample.points[:, kept], sample.weights[kept] * scales[cells[kept]] / sample.weights.sum())
+    scales = cell_weights / np.bincount(cells[kept], sample.weights[kept])
+    return Data(sample.points[:, kept], sample.weights[kept] * scales[cells[kept]])
 
 
 def _spread_evenly(sample: Data, labels: int) -> Array:

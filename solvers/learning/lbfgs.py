@@ -20,11 +20,14 @@ from solvers.runtime.lanes import LANES
 Differentiable = Callable[[Array], tuple[float, Array]]
 
 # Steps remembered. More save iterations, and each costs two passes over the parameters in every iteration.
-_MEMORY = 10
+_MEMORY = 6
 BYTES_PER_PARAMETER = 8 * _MEMORY + 80
 # It has converged when `_PATIENCE` iterations gain less than `_TOLERANCE` of the value, and of all that was gained.
 # What is then left to gain is of the same order, and far below what changes a prediction.
 _PATIENCE, _TOLERANCE = 5, 1e-5
+# Or when they gain less than this for each parameter. In nats, that moves each by a thousandth of its standard error.
+_GAIN_PER_PARAMETER = 1e-6
+# A step that promises less is lost in rounding.
 _NEGLIGIBLE_GAIN = 1e-8
 # A step must gain this share of what the slope promises, and flatten the slope to that share: the Wolfe conditions.
 _SUFFICIENT_GAIN, _FLATTENING = 1e-4, 0.9
@@ -53,6 +56,7 @@ def descend(function: Differentiable, point: Point, scales: Array) -> Iterator[P
     """
     history: deque[_Step] = deque(maxlen=_MEMORY)
     values, slopes = [point.value], _in_lanes(point.gradient, scales)
+    moving = np.count_nonzero(scales)
     while True:
         direction = _direction(slopes, history)
         slope = _dot(direction, slopes)
@@ -70,7 +74,7 @@ def descend(function: Differentiable, point: Point, scales: Array) -> Iterator[P
         if (curvature := _dot(move, turn)) > 0:
             history.append(_Step(move, turn, curvature))
         values.append(point.value)
-        enough = _TOLERANCE * min(abs(point.value), values[0] - point.value) + _NEGLIGIBLE_GAIN
+        enough = _TOLERANCE * min(abs(point.value), values[0] - point.value) + _GAIN_PER_PARAMETER * moving
         if len(values) > _PATIENCE and values[-1 - _PATIENCE] - point.value < enough:
             return
 

@@ -48,7 +48,7 @@ class _ExampleGroup:
         first, field = examples[0], end_to_end([example.field for example in examples])
         truth = np.concatenate([example.truth for example in examples])
         self.loss = ForestLoss(field, field.branches, truth) if field.branches else PseudoLoss(field, truth)
-        self._fixed, self._has_fixed = field.costs, field.costs.any()
+        self._fixed, self._costs = field.costs if field.costs.any() else 0.0, np.empty_like(field.costs)
         informative_edges = len(field.weights) * float(np.mean(truth != UNKNOWN))
         self.potential = Potential(first.table, informative_edges, typical_weight(field.weights), symmetric)
         self.unary: UnaryTerm | None = None
@@ -58,15 +58,19 @@ class _ExampleGroup:
             self.unary = GaussianTerm(data)
 
     def costs(self, parameters: Parameters, run: Run) -> Array:
-        if self.unary is None:
-            return self._fixed.copy()
-        costs = self.unary.costs(parameters, run)
-        return np.add(costs, self._fixed, out=costs) if self._has_fixed else costs
+        """Always in the same array, as a new one would cost more to fetch than to fill."""
+        self._costs[:] = self._fixed
+        if self.unary:
+            self.unary.add_costs(parameters, self._costs, run)
+        return self._costs
 
-    def evaluate(self, parameters: Parameters, run: Run) -> tuple[float, Parameters]:
+    def evaluate(self, parameters: Parameters, gradient: Parameters, run: Run) -> float:
+        """Returns the group's loss, and adds to the gradient."""
         loss = self.loss(self.costs(parameters, run), self.potential.table(parameters), run)
-        by_unary = self.unary.gradient(parameters, loss.by_costs, run) if self.unary else {}
-        return loss.value, by_unary | self.potential.gradient(parameters, loss.by_table)
+        if self.unary:
+            self.unary.add_gradient(parameters, loss.by_costs, gradient, run)
+        self.potential.add_gradient(loss.by_table, gradient)
+        return loss.value
 
     def curvature(self, parameters: Parameters) -> Parameters:
         return (self.unary.curvature(parameters) if self.unary else {}) | self.potential.curvature(parameters)
@@ -124,10 +128,7 @@ class Likelihood:
         # A trial step may go so far that numbers overflow. The optimiser then tries a shorter one.
         with np.errstate(all="ignore"):
             for group in self._groups:
-                loss, parts = group.evaluate(parameters, self._run)
-                value += loss
-                for name, part in parts.items():
-                    gradients[name] += part
+                value += group.evaluate(parameters, gradients, self._run)
         return float(value) if math.isfinite(value) else math.inf, gradient
 
     def _point(self, vector: Array) -> Point:

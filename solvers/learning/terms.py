@@ -12,8 +12,7 @@ Each term also estimates the loss's second derivative by each of its parameters.
 which the optimiser starts out, so it need be no more than roughly right.
 """
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,16 +21,17 @@ from solvers.engine.work import chunk_size
 from solvers.kernels.sparse import add_products
 from solvers.learning.gaussians import Classes, Data, class_costs, moments_of
 from solvers.learning.record import Parameters
-from solvers.model.build.sparse import Matrix, SparseMatrix, times, transposed_times
+from solvers.model.build.sparse import Matrix, SparseMatrix
 from solvers.model.model import Array, starts_of
 from solvers.model.traits import grouped
 
 
 class UnaryTerm(Protocol):
-    def costs(self, parameters: Parameters, run: Run) -> Array:
-        """A new array, sites × labels."""
+    def add_costs(self, parameters: Parameters, costs: Array, run: Run) -> None:
+        """`costs` is sites × labels."""
 
-    def gradient(self, parameters: Parameters, by_costs: Array, run: Run) -> Parameters: ...
+    def add_gradient(self, parameters: Parameters, by_costs: Array, gradient: Parameters, run: Run) -> None:
+        """`by_costs` is the loss's gradient by the costs."""
 
     def curvature(self, parameters: Parameters) -> Parameters: ...
 
@@ -41,29 +41,29 @@ class FeatureTerm:
 
     def __init__(self, blocks: list[Matrix], labels: int) -> None:
         """`blocks` are the examples' features, sites × F. All or none are sparse."""
-        self._times: Callable[[Array, Run], Array]
-        self._transposed_times: Callable[[Array, Run], Array]
+        self._by_site: _DenseProduct | _SparseProduct
+        self._by_feature: _DenseProduct | _SparseProduct
         width = blocks[0].shape[1]
+        # The features are negated once, as costs are the logits' opposite.
         if matrices := [block for block in blocks if isinstance(block, SparseMatrix)]:
             firsts = starts_of(np.array([matrix.shape[0] for matrix in matrices])).tolist()
             rows = np.concatenate([matrix.rows + first for matrix, first in zip(matrices, firsts, strict=False)])
             columns = np.concatenate([matrix.columns for matrix in matrices])
             values = -np.concatenate([matrix.values for matrix in matrices])
-            self._times = _SparseProduct(SparseMatrix(rows, columns, values, (firsts[-1], width)), labels)
-            self._transposed_times = _SparseProduct(SparseMatrix(columns, rows, values, (width, firsts[-1])), labels)
+            self._by_site = _SparseProduct(SparseMatrix(rows, columns, values, (firsts[-1], width)), labels)
+            self._by_feature = _SparseProduct(SparseMatrix(columns, rows, values, (width, firsts[-1])), labels)
             squares, uses = np.bincount(columns, values * values, width), np.bincount(columns, values != 0, width)
         else:
             dense = -np.concatenate([np.asarray(block) for block in blocks], dtype=np.float64)
-            self._times = lambda right, _: times(dense, right)
-            self._transposed_times = lambda right, _: transposed_times(dense, right)
+            self._by_site, self._by_feature = _DenseProduct(dense), _DenseProduct(dense.T)
             squares, uses = np.einsum("sf,sf->f", dense, dense), np.count_nonzero(dense, axis=0)
         self._curvature = (squares / np.maximum(uses, 1) * _tempered(uses / labels))[:, None]
 
-    def costs(self, parameters: Parameters, run: Run) -> Array:
-        return self._times(parameters["coefficients"], run)
+    def add_costs(self, parameters: Parameters, costs: Array, run: Run) -> None:
+        self._by_site.add(parameters["coefficients"], costs, run)
 
-    def gradient(self, parameters: Parameters, by_costs: Array, run: Run) -> Parameters:
-        return {"coefficients": self._transposed_times(by_costs, run)}
+    def add_gradient(self, parameters: Parameters, by_costs: Array, gradient: Parameters, run: Run) -> None:
+        self._by_feature.add(by_costs, gradient["coefficients"], run)
 
     def curvature(self, parameters: Parameters) -> Parameters:
         return {"coefficients": self._curvature}
@@ -87,17 +87,20 @@ class _SparseProduct:
         cuts = self._entries[0][:: chunk_size(2 * labels + 8)]
         self._bounds = sorted({0, *cuts.tolist(), matrix.shape[0]})
 
-    def __call__(self, right: Array, run: Run) -> Array:
-        product = np.empty((self._bounds[-1], right.shape[1]))
-
+    def add(self, right: Array, target: Array, run: Run) -> None:
         def multiply(first: int, last: int) -> None:
-            top, bottom = self._bounds[first], self._bounds[last]
-            rows, columns, values = (array[self._starts[top] : self._starts[bottom]] for array in self._entries)
-            product[top:bottom] = 0
-            add_products(rows, columns, values, right.reshape(-1), right.shape[1], product.reshape(-1))
+            chunk = slice(self._starts[self._bounds[first]], self._starts[self._bounds[last]])
+            rows, columns, values = (array[chunk] for array in self._entries)
+            add_products(rows, columns, values, right.reshape(-1), right.shape[1], target.reshape(-1))
 
         run.in_parallel(multiply, len(self._bounds) - 1, 1)
-        return product
+
+
+class _DenseProduct(NamedTuple):
+    matrix: Array
+
+    def add(self, right: Array, target: Array, run: Run) -> None:
+        target += self.matrix @ right
 
 
 class GaussianTerm:
@@ -111,17 +114,15 @@ class GaussianTerm:
     def _classes(parameters: Parameters) -> Classes:
         return Classes(parameters["values"], np.exp(parameters["log_sigma"]))
 
-    def costs(self, parameters: Parameters, run: Run) -> Array:
-        return class_costs(self._data, self._classes(parameters))
+    def add_costs(self, parameters: Parameters, costs: Array, run: Run) -> None:
+        costs += class_costs(self._data, self._classes(parameters))
 
-    def gradient(self, parameters: Parameters, by_costs: Array, run: Run) -> Parameters:
+    def add_gradient(self, parameters: Parameters, by_costs: Array, gradient: Parameters, run: Run) -> None:
         classes = self._classes(parameters)
         moments, inverse_variances = moments_of(self._data, classes.means, by_costs), 2 * classes.precisions
         by_log_sigma = len(self._data.points) * moments.masses - inverse_variances * moments.squares
-        return {
-            "values": -inverse_variances[:, None] * moments.shifts,
-            "log_sigma": by_log_sigma if classes.sigma.ndim else by_log_sigma.sum(),
-        }
+        gradient["values"] -= inverse_variances[:, None] * moments.shifts
+        gradient["log_sigma"] += by_log_sigma if classes.sigma.ndim else by_log_sigma.sum()
 
     def curvature(self, parameters: Parameters) -> Parameters:
         points, weights = self._data
@@ -143,12 +144,11 @@ class Potential:
             return np.where(self._given == np.inf, np.inf, parameters["table"])
         return self._given
 
-    def gradient(self, parameters: Parameters, by_table: Array) -> Parameters:
-        if "weight" in parameters:
-            return {"weight": (by_table * self._given).sum()}
-        if "table" in parameters:
-            return {"table": (by_table + by_table.T) / 2 if self._symmetric else by_table}
-        return {}
+    def add_gradient(self, by_table: Array, gradient: Parameters) -> None:
+        if "weight" in gradient:
+            gradient["weight"] += (by_table * self._given).sum()
+        elif "table" in gradient:
+            gradient["table"] += (by_table + by_table.T) / 2 if self._symmetric else by_table
 
     def curvature(self, parameters: Parameters) -> Parameters:
         if "weight" in parameters:

@@ -104,11 +104,19 @@ def test_small_patches_of_plainly_different_colours_stay_apart(labels):
     truth = np.zeros((100, 100), int)
     for label in range(1, labels):
         truth[12 * label : 12 * label + 6, 40:46] = label
-    shading = np.linspace(-4, 4, 100)[:, None]
+    shading = np.linspace(-12, 12, 100)[:, None]
     image = (colours[truth] + shading + rng.normal(0, 8, (100, 100, 3))).clip(0, 255).astype(np.uint8)
     found = fit(picture(image, labels), EVERYTHING)
     assert (np.diff(found[VALUES][:, 0]) >= 0).all()
     assert np.mean(np.abs(found[VALUES][found["labeling"]] - colours[truth]).max(-1) > 15) < 0.001
+
+
+def test_stray_pixels_take_no_class_from_the_regions():
+    rng = np.random.default_rng(7)
+    truth = np.indices((90, 90))[0] // 30
+    image = np.array([[60, 60, 90], [90, 110, 60], [140, 80, 80]])[truth] + rng.normal(0, 6, (90, 90, 3))
+    image[rng.random(truth.shape) < 0.002] = 255
+    assert np.mean(fit(picture(image, 3), EVERYTHING)["labeling"] == truth) > 0.99
 
 
 def test_a_stack_of_volumes_shares_its_classes():
