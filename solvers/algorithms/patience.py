@@ -55,7 +55,8 @@ class Patience:
 
     @property
     def gap(self) -> float:
-        return self._energies[-1] - self._bounds[-1]
+        # Rounding can put a bound that has met the energy a little above it.
+        return max(self._energies[-1] - self._bounds[-1], 0.0)
 
     @property
     def excess(self) -> float:
