@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from app.cli import compare, fit, service, solve
+from app.cli import compare, fit, refine, service, solve
 from app.cli.exits import Exit, Failure
 from app.cli.terminal import note
 
@@ -13,7 +13,7 @@ from app.cli.terminal import note
 def main(words: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="labelfield", description="Markov random field inference over HTTP.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (service, solve, compare, fit):
+    for module in (service, refine, solve, compare, fit):
         module.register(commands)
     arguments = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
