@@ -79,7 +79,7 @@ def _check_keys(spec: ModelSpec, names: Names) -> None:
 def _discrete(spec: ModelSpec, names: Names, layout: Layout, reader: Reader) -> Model:
     has_arrays = layout.mask is not None or layout.lengths is not None
     pieces = (spec.unary, spec.sites, spec.labels, spec.graph if has_arrays else None)
-    fit = (type(spec.graph), spec.stacked)
+    fit = (type(spec.graph), spec.stacked, spec.dense is None)
     sites = reader.once("sites", pieces, fit, lambda: read_sites(spec, names, layout, reader))
     # Costs that later items may reuse must be copied before evidence is written into them.
     costs = sites.costs._replace(own=False) if reader.shares and sites.costs.own else sites.costs

@@ -113,7 +113,8 @@ def _from_unary(spec: ModelSpec, given: Unary, names: Names, layout: Layout, rea
         )
         raise Invalid(detail, pointer)
     mask = layout.inside(table.shape[:-1])
-    return Sites(unary.from_table(table, scale, mask, reader.reserve), mask)
+    # A dense CRF is solved in float32 and its energy is an estimate, so wider costs would only take memory.
+    return Sites(unary.from_table(table, scale, mask, reader.reserve, narrow=spec.dense is not None), mask)
 
 
 def _label_axis(spec: ModelSpec, given: int, table: Array) -> int:

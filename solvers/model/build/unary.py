@@ -82,8 +82,11 @@ def _outside(mask: Array | None) -> Array | None:
     return None if mask is None else ~mask
 
 
-def from_table(values: Array, scale: Scale, mask: Array | None, reserve: Reserve) -> SiteCosts:
-    """`values` is shaped like the sites, as `mask` is, with a last axis of labels. If it can be, it is not copied."""
+def from_table(values: Array, scale: Scale, mask: Array | None, reserve: Reserve, narrow: bool = False) -> SiteCosts:
+    """`values` is shaped like the sites, as `mask` is, with a last axis of labels. If it can be, it is not copied.
+
+    `narrow` is as for `to_costs`.
+    """
     pointer = f"/model/unary/{scale}"
     shape, labels = values.shape[:-1], values.shape[-1]
     in_place = mask is None and values.flags.c_contiguous and values.dtype in COST_TYPES
@@ -91,9 +94,9 @@ def from_table(values: Array, scale: Scale, mask: Array | None, reserve: Reserve
         check_size(math.prod(shape), labels, 0, reserve)
         check_entries(values, scale, pointer)
         return SiteCosts(values.reshape(-1), shape, labels, negated=True)
-    copied = 8 if scale == "probs" else float_type(values).itemsize
+    copied = 8 if scale == "probs" and not narrow else float_type(values).itemsize
     check_size(math.prod(shape), labels, 0 if scale == "costs" and in_place else copied, reserve)
-    costs = to_costs(values, scale, pointer, _outside(mask))
+    costs = to_costs(values, scale, pointer, _outside(mask), narrow)
     return SiteCosts(costs.reshape(-1), shape, labels, NO_I64, costs is not values)
 
 
