@@ -42,13 +42,19 @@ def _from_array(given: Any, names: Names, sites: Sites, reader: Reader) -> Evide
     if values.shape not in (costs.shape, (costs.size,)):
         detail = f"An array of evidence must be shaped {shape_text(costs.shape)}, but is {shape_text(values.shape)}."
         raise Invalid(detail, _POINTER)
-    if values.dtype.kind == "b":
+    if values.dtype.kind == "b" or isinstance(_first_entry(given), bool):
         raise Invalid("A boolean array cannot leave a site free. Send integers, with -1 for a free site.", _POINTER)
     reader.reserve((8 + values.itemsize) * costs.size, "the evidence")
     limits = costs.counts.reshape(costs.shape) if len(costs.starts) else costs.labels
     labels = labels_or_none(values.reshape(costs.shape), limits, sites.mask, _POINTER).reshape(-1)
     pinned = np.flatnonzero(labels >= 0)
     return Evidence(pinned.astype(np.int32), labels[pinned])
+
+
+def _first_entry(lists: Any) -> Any:
+    while isinstance(lists, list) and lists:
+        lists = lists[0]
+    return lists
 
 
 def _from_pairs(given: dict[str, Any], names: Names, sites: Sites, continuous: bool) -> Evidence:

@@ -157,6 +157,7 @@ def adjacency(matrix, pairwise=POTTS):
         ({"unary": {"costs": [[0, 1]]}, "evidence": [2]}, "/evidence", "0 to 1, or -1"),
         ({"unary": {"costs": [[0, 1]]}, "evidence": [0, 0]}, "/evidence", "shaped 1"),
         ({"unary": {"costs": [[0, 1]]}, "evidence": np.array([True])}, "/evidence", "boolean"),
+        ({"unary": {"costs": [[0, 1]]}, "evidence": [False]}, "/evidence", "boolean"),
         (adjacency([[0, 1]]), "/graph/matrix", "2 × 2"),
         (adjacency([[0, 1], [-1, 0]]), "/graph/matrix", "only in sign"),
         (adjacency([[0, "inf"], [0, 0]]), "/graph/matrix", r"\[0, 1\] is inf"),
