@@ -78,7 +78,8 @@ def field_of(model: Model) -> Field:
     ends = numbers[ends]
     if rooting is None:
         return Field(costs, ends, weights, None)
-    order, parents = rooting.forest.sites, numbers[inside(model, rooting.forest.parents)]
+    order, parent_branches = rooting.forest.sites, rooting.forest.parents[rooting.forest.places]
+    parents = numbers[inside(model, np.where(parent_branches < 0, -1, order[parent_branches]))]
     order = numbers[order if model.mask is None else order[model.mask[order]]]
     downward = parents[ends[:, 1]] == ends[:, 0]
     down = np.bincount(ends[downward, 1], weights[downward], len(costs)).astype(np.float64)

@@ -16,7 +16,7 @@ LABELS, SITES = 3, 6
 TABLE = "/pairwise/costs"
 # Each graph as a request has it, the shape of its sites, and its edges with their weights.
 CHAIN = [(site, site + 1, 1.0) for site in range(SITES - 1)]
-TREE = [(1, 0, 0.5), (1, 2, 2.0), (3, 1, 1.0), (4, 5, 1.5), (5, 4, 0.25)]
+TREE = [(4, 0, 0.5), (4, 2, 2.0), (1, 4, 1.0), (3, 5, 1.5), (5, 3, 0.25)]
 GRAPHS = {
     "chain": ({"type": "chain"}, (SITES,), CHAIN),
     "sequences": ({"type": "chain", "lengths": [2, 1, 3]}, (SITES,), [CHAIN[0], *CHAIN[3:]]),
