@@ -23,7 +23,7 @@ import numpy as np
 
 from solvers.algorithms.approximate.edge_sums import EdgeSums, edge_sums_memory
 from solvers.algorithms.approximate.join_graph import clique_graph
-from solvers.algorithms.approximate.local import above_labeling
+from solvers.algorithms.approximate.local import above_labeling, as_marginals
 from solvers.algorithms.approximate.margins import reweighted
 from solvers.algorithms.approximate.propagation import Propagation, written_terms
 from solvers.algorithms.approximate.scales import within_reason
@@ -32,7 +32,6 @@ from solvers.algorithms.exact.factor_graph import factor_graph_memory
 from solvers.algorithms.forests import rooted
 from solvers.algorithms.messages import check_soft_messages
 from solvers.engine.driver import solve
-from solvers.engine.extras import probabilities
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver, option
@@ -54,7 +53,7 @@ _START_SHARE = 0.5
 # only orders the sites that they are sure of. More would make rare labels too likely where the messages are right.
 _REGIONAL_SHARE, _LARGE_SITES = 1e-3, 1000
 # The work of turning one label's belief into a probability.
-_READING_WORK = 40
+_READING_WORK = 20
 
 Sums = EdgeSums | Propagation
 
@@ -89,16 +88,17 @@ class Bp(Solver):
             yield Progress(0, math.inf, model.first_guess(), proved=True, extras=lambda: {"log_partition": -math.inf})
             return
         start, regional = _start(model, run)
+        run.check()
         sums = _sums(model, run)
         reading = _READING_WORK * model.entries + 2 * sums.pass_work * ("log_partition" in run.include)
-        early, readout = ending_early(run, reading / SECOND), _Readout(model, sums, run.include, start, regional)
+        early = ending_early(run, min(reading / SECOND, run.seconds_left / 2))
+        readout = _Readout(model, sums, run.include, start, regional)
         yield readout.progress(0)
         if start is not None:
             sums.lean_towards(start, run)
         for iteration in itertools.count(1):
             try:
-                # Without a whole iteration there is no answer, so the first may use all the time.
-                change = sums.iterate(early if iteration > 1 else run, self.damping)
+                change = sums.iterate(early, self.damping)
             except Stopped:
                 # Some beliefs have changed, so the labeling is read off again.
                 yield readout.progress(iteration)
@@ -137,7 +137,7 @@ def _sums(model: Model, run: Run) -> Sums:
     if not model.factor_count:
         return EdgeSums(model, run)
     terms = written_terms(model, run)
-    return Propagation(terms, clique_graph(terms.cliques, model.sites), True, run)
+    return Propagation(terms, clique_graph(terms.cliques, model.sites, run), True, run)
 
 
 class _Readout:
@@ -165,17 +165,20 @@ class _Readout:
         if "log_partition" in self._include and has_iterated:
             extras["log_partition"] = within_reason(self._sums.log_partition(), self._model, self._energy)
         if "marginals" in self._include:
-            beliefs, starts = self._sums.beliefs, self._model.label_starts
-            # Zeros that leave a site no label prove that there is no distribution.
-            if np.minimum.reduceat(beliefs, starts[:-1]).max() < math.inf:
-                extras["marginals"] = self._marginals(beliefs)
+            extras["marginals"] = self._marginals()
         return extras
 
-    def _marginals(self, beliefs: F64) -> F64:
+    def _marginals(self) -> F64 | None:
         """TRW-S's beliefs are taken as rises above the labeling, so they change no site's most probable label."""
-        marginals = probabilities(beliefs, self._model.label_starts)
-        if self._regional is None or self._energy == math.inf:
+        model, beliefs = self._model, np.array(self._sums.beliefs)
+        is_forbidden = (model.costs == np.inf) | (beliefs == np.inf)
+        marginals = as_marginals(beliefs, model)
+        if marginals is None or self._regional is None or self._energy == math.inf:
             return marginals
-        rises = above_labeling(self._regional, self._model, self._labeling)
-        rises[(self._model.costs == np.inf) | (beliefs == np.inf)] = np.inf
-        return marginals + _REGIONAL_SHARE * (probabilities(rises, self._model.label_starts) - marginals)
+        rises = above_labeling(self._regional, model, self._labeling)
+        rises[is_forbidden] = np.inf
+        if (regional := as_marginals(rises, model)) is not None:
+            marginals *= 1 - _REGIONAL_SHARE
+            regional *= _REGIONAL_SHARE
+            marginals += regional
+        return marginals

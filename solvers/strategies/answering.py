@@ -5,9 +5,12 @@ to fit, and `solvers.strategies.estimating` takes over if it is not, or if it tu
 """
 
 import dataclasses
+import math
 import time
 from collections.abc import Generator
 from contextlib import suppress
+
+import numpy as np
 
 from solvers.algorithms.approximate.timing import ending_early
 from solvers.algorithms.forests import rooted
@@ -19,6 +22,7 @@ from solvers.errors import TooLarge, Unsupported
 from solvers.methods.dp import Dp
 from solvers.methods.elimination import Elimination, exact_cost
 from solvers.model.model import Array, Model
+from solvers.model.traits import cost_range
 from solvers.strategies.estimating import estimating, estimating_memory, may_estimate, reading_seconds
 from solvers.strategies.runners_up import runners_up, runners_up_memory
 
@@ -26,6 +30,10 @@ from solvers.strategies.runners_up import runners_up, runners_up_memory
 # than the second, and is cut off after the third. Higher ones give more exact answers, and poorer estimates where the
 # attempt fails.
 _PLANNING_SHARE, _EXPECTED_SHARE, _ATTEMPT_SHARE = 0.3, 0.6, 0.85
+# A large model is seldom narrow, and its estimates need the time more.
+_LARGE_SITES, _PLANNING_SHARE_IF_LARGE = 20_000, 0.15
+# No elimination finishes whose tables have this many bits.
+_HOPELESS_BITS = 40
 
 
 def answering_memory(model: Model, run: Run) -> int:
@@ -79,8 +87,28 @@ def _exact_attempt(model: Model, run: Run) -> Generator[Progress, None, tuple[bo
 
 
 def _should_fit(model: Model, run: Run) -> bool:
+    if _has_wide_patch(model):
+        return False
     # The planner fits its effort and its slices to the deadline, so it is shown the real one and stopped another way.
-    cutoff = time.perf_counter() + _PLANNING_SHARE * run.seconds_left
+    share = _PLANNING_SHARE if model.sites <= _LARGE_SITES else _PLANNING_SHARE_IF_LARGE
+    cutoff = time.perf_counter() + share * run.seconds_left
     planning = dataclasses.replace(run, cancelled=lambda: time.perf_counter() > cutoff or run.cancelled())
     cost = exact_cost(model, planning)
     return cost.seconds <= _EXPECTED_SHARE * run.seconds_left and cost.memory <= run.memory.available
+
+
+def _has_wide_patch(model: Model) -> bool:
+    """Whether a grid has a square of free sites too wide to eliminate. The planner would take long to find that out."""
+    if len(model.offsets) < 2 or len(model.terms.unary.starts) or model.labels < 2 or cost_range(model).forbids:
+        return False
+    weights = model.terms.graph.weights
+    if np.count_nonzero(weights) < 0.5 * len(weights):
+        return False
+    is_free = np.ones(model.sites, bool)
+    is_free[np.flatnonzero(model.costs == np.inf) // model.labels] = False
+    # The two longest axes go last, and are cut into squares.
+    planes = is_free.reshape(model.shape).transpose(np.argsort(model.shape))
+    side = math.ceil(_HOPELESS_BITS / math.log2(model.labels))
+    rows, columns = (size // side for size in planes.shape[-2:])
+    squares = planes[..., : rows * side, : columns * side].reshape(*planes.shape[:-2], rows, side, columns, side)
+    return bool(squares.all(axis=(-3, -1)).any())

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from solvers.algorithms.approximate.gibbs import gibbs_samples
-from solvers.algorithms.approximate.local import above_labeling, local_costs, local_log_masses
+from solvers.algorithms.approximate.local import above_labeling, as_marginals, local_costs, local_log_masses
 from solvers.algorithms.approximate.scales import within_reason
-from solvers.engine.extras import probabilities
 from solvers.engine.progress import Progress
 from solvers.engine.run import Run
 from solvers.engine.work import SECOND
@@ -93,8 +92,8 @@ class Estimates:
             extras["min_marginals"] = self._min_marginals()
         return extras
 
-    def _local_marginals(self) -> F64:
-        return probabilities(local_costs(self.model, self.labeling), self.model.label_starts)
+    def _local_marginals(self) -> F64 | None:
+        return as_marginals(local_costs(self.model, self.labeling), self.model)
 
     def _log_partitions(self) -> dict[str, Any]:
         model = self.model
@@ -117,7 +116,7 @@ class Estimates:
             # Beliefs have a ceiling, which forbidden labels do not.
             rises[model.costs == np.inf] = np.inf
         if model.members is None:
-            return rises + self.energy
+            return np.add(rises, self.energy, out=rises)
         entries = np.diff(model.label_starts[model.members.starts])
         return rises + np.repeat(member_energies(model, labeling), entries)
 

@@ -47,7 +47,7 @@ _SITE_WORK, _CLIQUE_WORK, _GRAPHS = 30_000, 5000, 6
 _SEARCH_SHARE_IF_SMALL, _SEARCH_SHARE_IF_LARGE = 0.12, 0.4
 # The work of reading an answer off and writing it out: for each label of each site, for each site of a sample, and in
 # any case.
-_ENTRY_WORK, _SAMPLE_WORK, _FINISHING_WORK = 40, 5, 0.003 * SECOND
+_ENTRY_WORK, _SAMPLE_WORK, _FINISHING_WORK = 15, 5, 0.003 * SECOND
 # This share of the time is left spare, for stages that are slow to notice the clock.
 _SPARE_SHARE = 0.02
 # The labels of all the chains that a survey starts. More make the samples less alike, but each pool keeps as many.
@@ -97,6 +97,7 @@ def estimating(model: Model, run: Run, known: Array | None = None) -> Steps:
     estimates.offer(known)
     for method, stage, share in _stages(model, early):
         try:
+            early.check()
             with run.memory.scope():
                 for _ in stage(estimates, dataclasses.replace(early, deadline=with_share(early, share).deadline)):
                     # The driver would end the run there, without the bound.

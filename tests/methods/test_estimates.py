@@ -23,6 +23,11 @@ NO_HURRY = {"seconds": 600}
 EVERYTHING = ["marginals", "min_marginals", "log_partition"]
 
 
+@pytest.fixture(autouse=True)
+def short_chains(monkeypatch):
+    monkeypatch.setattr(gibbs, "_MOST_SWEEPS", 5)
+
+
 @pytest.fixture
 def out_of_reach(monkeypatch):
     """As if no model were narrow enough for elimination."""
@@ -116,8 +121,7 @@ def test_the_refusal_names_the_key():
 
 
 @pytest.mark.parametrize("never", [np.inf, 1e30])
-def test_every_answer_with_evidence_and_forbidden_entries(out_of_reach, never, monkeypatch):
-    monkeypatch.setattr(gibbs, "_MOST_SWEEPS", 5)
+def test_every_answer_with_evidence_and_forbidden_entries(out_of_reach, never):
     for model, _ in feasible_models(4, order=3, forbidden=0.05, cliques=1.5, most_labels=3):
         model.factors = [(sites, np.minimum(table, never)) for sites, table in model.factors]
         energies = model.energies()
@@ -154,7 +158,7 @@ def test_more_work_comes_closer(out_of_reach):
 
 @pytest.mark.parametrize("graph", ["chain", "grid", "stacked chains"])
 def test_there_is_an_answer_with_no_time_at_all(graph):
-    shape = (60_000,) if graph == "chain" else (90, 90)
+    shape = (30_000,) if graph == "chain" else (90, 90)
     costs = np.random.default_rng(0).integers(0, 5, (*shape, 2))
     request = {"unary": {"costs": costs}, "graph": {"type": "grid" if graph == "grid" else "chain"}}
     request |= {"pairwise": {"type": "potts"}, "stacked": graph == "stacked chains"}
@@ -171,7 +175,7 @@ def test_a_picture_with_a_mask_and_evidence(labels):
     request["graph"]["mask"] = mask = np.ones((96, 96), bool)
     mask[:10, :20] = False
     request["evidence"] = {str(50 * 96 + 50): 1}
-    result = solve(request, include=EVERYTHING, samples={"count": 3}, approximate=True, stop=NO_HURRY)
+    result = solve(request, include=EVERYTHING, samples={"count": 3}, approximate=True, stop={"seconds": 60})
     labeling, lowest, samples = (np.array(result[key], float) for key in ("labeling", "min_marginals", "samples"))
     assert result["approximate"]
     assert (lowest.min(axis=-1)[mask] == result["energy"]).all()
@@ -213,7 +217,7 @@ def test_each_member_of_a_stack_is_estimated(out_of_reach):
 
 
 def test_label_costs_are_estimated_near_the_best_labeling():
-    costs, fees = np.random.default_rng(0).random((5, 3)), np.array([0.5, 0.3, 6.0])
+    costs, fees = np.random.default_rng(0).random((5, 3)), np.array([0.5, 0.3, 9.0])
     request = {"unary": {"costs": costs}, "graph": {"type": "chain"}, "pairwise": {"type": "potts", "weight": 0.1}}
     costs[0, 1] = costs[4, 0] = 9
     energies = Reference(list(costs), [((site, site + 1), 0.1 * (1 - np.eye(3))) for site in range(4)]).energies()

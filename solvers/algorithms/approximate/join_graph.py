@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from solvers.engine.run import Run
 from solvers.kernels.clusters import Sends
 from solvers.kernels.draws import DrawPlan
 from solvers.model.build.cliques import Cliques
@@ -46,18 +47,22 @@ class JoinGraph(NamedTuple):
         return weights
 
 
-def clique_graph(cliques: Cliques, sites: int) -> JoinGraph:
+def clique_graph(cliques: Cliques, sites: int, run: Run) -> JoinGraph:
     """Each clique is a cluster, linked to the hubs of its sites. On this graph, propagation is plain loopy BP."""
+    run.reserve(160 * len(cliques.sites) + 40 * sites, "the messages")
+    run.check()
     orders, every_site = cliques.orders, np.arange(sites, dtype=np.int32)
     homes = np.arange(sites, sites + len(orders), dtype=np.int32)
     # A clique comes right after the first of its sites, so that one pass carries news from end to end.
     firsts = np.minimum.reduceat(cliques.sites, cliques.starts[:-1]) if len(orders) else NO_I32
     ranks = np.argsort(np.argsort(np.concatenate([every_site, firsts]), kind="stable"))
+    run.check()
     # Every link sends both ways. First come the messages to later clusters, and then the others in reverse.
     owners, links = np.repeat(homes, orders), len(ranks) + np.arange(len(cliques.sites), dtype=np.int32)
     senders, receivers = np.concatenate([owners, cliques.sites]), np.concatenate([cliques.sites, owners])
     turns = np.where(ranks[senders] < ranks[receivers], ranks[senders], 2 * len(ranks) - ranks[senders])
     order = np.argsort(turns, kind="stable")
+    run.check()
     sends = Sends(senders[order], np.tile(links, 2)[order], receivers[order], (receivers[order] < sites).view(np.uint8))
     lengths = np.concatenate([np.ones(sites, np.int64), orders, np.ones(len(links), np.int64)])
     scopes = np.concatenate([every_site, cliques.sites, cliques.sites])

@@ -63,7 +63,7 @@ def widening_beliefs(model: Model, run: Run) -> Iterator[F64]:
 def loopy_beliefs(model: Model, labeling: Array | None, run: Run) -> F64:
     """The beliefs with a cluster for each clique, for a model too large for wider ones. They start at `labeling`."""
     terms = written_terms(model, run)
-    return _beliefs(terms, clique_graph(terms.cliques, model.sites), labeling, run)
+    return _beliefs(terms, clique_graph(terms.cliques, model.sites, run), labeling, run)
 
 
 def _beliefs(terms: WrittenTerms, join: JoinGraph, labeling: Array | None, run: Run) -> F64:

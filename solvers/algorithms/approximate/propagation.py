@@ -52,6 +52,7 @@ class WrittenTerms(NamedTuple):
 def written_terms(model: Model, run: Run) -> WrittenTerms:
     run.reserve(factor_graph_memory(model), "the model's tables")
     graph = factor_graph(model)
+    run.check()
     cliques = written_out(graph, np.ones(model.entries, bool), run)[0]
     costs, unary_floor = _lowered(graph.costs, graph.label_starts)
     tables, clique_floor = _lowered(cliques.tables, cliques.table_starts)
@@ -91,6 +92,7 @@ class Propagation:
 
     def __init__(self, terms: WrittenTerms, join: JoinGraph, soft: bool, run: Run, caution: float = 0.0) -> None:
         self.terms, self.join, self._soft = terms, join, soft
+        run.check()
         counts = terms.counts
         sizes = join.sizes(counts)
         run.reserve(propagation_memory(sizes), "the beliefs")

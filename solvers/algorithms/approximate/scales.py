@@ -1,5 +1,7 @@
 """The sizes of cost that the estimates work with, and the range that ln Z must lie in."""
 
+import math
+
 import numpy as np
 
 from solvers.model.model import Model
@@ -29,5 +31,5 @@ def within_reason(log_partition: float, model: Model, energy: float) -> float:
     Z is at least that labeling's term, and at most the number of labelings times the largest conceivable term.
     Messages that have not settled can give an estimate far outside.
     """
-    most = float(np.log(model.label_counts).sum()) - cost_range(model).floor
+    most = model.sites * math.log(model.entries / model.sites) - cost_range(model).floor
     return max(-energy, min(log_partition, most))
