@@ -17,6 +17,7 @@ LAYERS = [
     "solvers.algorithms",
     "solvers.methods",
     "solvers.strategies",
+    "solvers.live",
     "solvers.learning",
     "app",
     "app.schemas",
