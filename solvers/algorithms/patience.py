@@ -18,8 +18,9 @@ WORTHWHILE_PACE = 1e-3 / SECOND
 _USEFUL_GAP = 2e-3
 # The gap has stalled when doubling the run narrows it by less than the first share, and is closing above the second.
 _STALLED_GAIN, _CLOSING_GAIN = 0.02, 0.2
-# Labelings improve by leaps, so fewer iterations say little about the next, unless the gap leaves no room for a leap.
-_LEAST_ITERATIONS, _LEAST_WHEN_NEAR, _NEAR = 12, 3, 0.01
+# Labelings improve by leaps, so fewer iterations say little about the next. No leap is expected where the gap is
+# within this share of the excess, or where another method has been at the labeling.
+_LEAST_ITERATIONS, _LEAST_WITHOUT_LEAPS, _NEAR = 12, 4, 0.01
 # A labeling is final once going on is expected to gain less than this share of the excess.
 NEGLIGIBLE_GAIN = 2e-4
 # A gap of this share of the excess needs no more work. The bound alone is worth this many doublings to make it useful.
@@ -38,6 +39,7 @@ class Patience:
         self.work, self._floor = work, cost_range(model).floor
         self._energies: list[float] = []
         self._bounds: list[float] = []
+        self._overtaken = False
 
     def note(self, energy: float, bound: float, work: float = 0.0) -> None:
         """Records an iteration."""
@@ -48,6 +50,7 @@ class Patience:
     def overtaken(self, energy: float) -> None:
         """Another method has reached this energy, so this one's gains above it promise nothing."""
         self._energies = [min(earlier, energy) for earlier in self._energies]
+        self._overtaken = True
 
     @property
     def iterations(self) -> int:
@@ -95,7 +98,8 @@ class Patience:
 
     @property
     def _has_seen_enough(self) -> bool:
-        least = _LEAST_WHEN_NEAR if self.gap <= _NEAR * self.excess else _LEAST_ITERATIONS
+        may_leap = self.gap > _NEAR * self.excess and not self._overtaken
+        least = _LEAST_ITERATIONS if may_leap else _LEAST_WITHOUT_LEAPS
         return self.gap < math.inf and self.iterations >= least and self.work >= FREE_WORK
 
     @property

@@ -10,11 +10,14 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from solvers.algorithms.expansions import Expansions, expansions_memory, is_metric
+from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, reweighting_memory
 from solvers.algorithms.passing.units import edge_range, typical_unary
 from solvers.algorithms.patience import NEGLIGIBLE_GAIN, WORTHWHILE_PACE, Patience
+from solvers.algorithms.replacing import GatheredCopy, gathered_memory, is_scattered, try_constant
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.engine.stages import stage
@@ -55,12 +58,26 @@ def _worthwhile_share(work: float) -> float:
     return max(NEGLIGIBLE_GAIN, WORTHWHILE_PACE * work)
 
 
+class _ExpansionPlan(NamedTuple):
+    memory: int
+    keeps_flows: bool
+    gathers: bool
+
+
+def _expansion_plan(model: Model, available: int) -> _ExpansionPlan:
+    """The quickest that fits, or else the smallest."""
+    for keeps_flows, gathers in ((True, is_scattered(model)), (True, False), (False, False)):
+        memory = expansions_memory(model, keeps_flows) + gathers * gathered_memory(model)
+        if memory <= available:
+            break
+    return _ExpansionPlan(memory, keeps_flows, gathers)
+
+
 def turns_memory(model: Model, run: Run) -> int:
-    """Expansion is left out, or keeps no flows, where there is no room for it."""
-    if not _expansion_goes_first(model):
-        return reweighting_memory(model)
-    needs = (moves_memory(model) + expansions_memory(model, keeps_flows) for keeps_flows in (True, False))
-    return max(reweighting_memory(model), next((need for need in needs if need <= run.memory.available), 0))
+    """Expansion counts where it goes first, and fits. A later turn takes only what memory is to spare."""
+    available = run.memory.available - moves_memory(model)
+    expansion = _expansion_plan(model, available).memory if _expansion_goes_first(model) else 0
+    return max(reweighting_memory(model), moves_memory(model) + expansion if expansion <= available else 0)
 
 
 class Turns:
@@ -100,18 +117,30 @@ class Turns:
         return bool(patience.gap * patience.decay**doublings > _CRAWLING_GAP * patience.excess + worthwhile)
 
     def _expand(self) -> Steps:
-        """Until no move is left, or the last cycle was not worth its work. Without memory, the turn passes."""
-        model, run, best = self._model, self._run, self._passing.best
-        keeps_flows = expansions_memory(model, keeps_flows=True) <= run.memory.available
-        with suppress(Refusal), run.memory.holding(expansions_memory(model, keeps_flows), "expansion"):
-            moves, floor = Expansions(best, keeps_flows), cost_range(model).floor
-            cycle = deque([(best.energy, 0)], maxlen=model.labels + 1)
-            yield best.progress(0, 0)
-            for row, label in enumerate(itertools.cycle(range(model.labels)), 1):
-                yield best.progress(row, moves.expand(label))
-                cycle.append((best.energy, moves.work))
-                gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
-                if moves.settled or (row >= model.labels and gain <= _worthwhile_share(work) * (best.energy - floor)):
-                    break
+        """Without the memory for it, the turn passes."""
+        run = self._run
+        plan = _expansion_plan(self._model, run.memory.available)
+        with suppress(Refusal), run.memory.holding(plan.memory, "expansion"):
+            yield from _expansions(self._passing.best, plan, from_scratch=not self._passing.network)
             self._passing.overtaken()
-        self._expanded = best.energy
+        self._expanded = self._passing.best.energy
+
+
+def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Steps:
+    """Until no move is left, or the last cycle of labels was not worth its work."""
+    labels, floor = best.model.labels, cost_range(best.model).floor
+    yield best.progress(0, 0)
+    # A cut from noise would mostly just find the best constant labeling, at far more work.
+    last = try_constant(best) if from_scratch else -1
+    copy = GatheredCopy(best) if plan.gathers else None
+    moves = Expansions(copy.best if copy else best, plan.keeps_flows)
+    cycle = deque([(best.energy, 0)], maxlen=labels + 1)
+    for row in itertools.count(1):
+        changed = moves.expand((last + row) % labels)
+        if copy and changed:
+            copy.write_back()
+        yield best.progress(row, changed)
+        cycle.append((best.energy, moves.work))
+        gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
+        if moves.settled or (row >= labels and gain <= _worthwhile_share(work) * (best.energy - floor)):
+            return

@@ -120,10 +120,10 @@ def test_a_table_that_forbids_steps_gets_an_allowed_labeling_at_once(solver, nev
 
 
 def test_messages_too_slow_for_the_time_limit_are_not_started():
-    graph = {"type": "edges", "edges": [[0, 1], [1, 2], [0, 2]]}
-    request = {"sites": 3, "labels": 80_000, "graph": graph, "pairwise": {"type": "linear", "weight": -1}}
+    graph = {"type": "edges", "edges": [[1, 2], *([0, leaf] for leaf in range(1, 201))]}
+    request = {"sites": 201, "labels": 20_000, "graph": graph, "pairwise": {"type": "linear", "weight": -1}}
     result = solve(request, "trws", stop={"seconds": 1})
-    assert (result["stopped"], result["iterations"], result["energy"]) == ("seconds", 0, -2 * 79_999)
+    assert (result["stopped"], result["iterations"], result["status"]) == ("seconds", 0, "feasible")
 
 
 @pytest.mark.parametrize("scale", [1, 1e-7, 3e40])

@@ -7,8 +7,10 @@ import pytest
 from scipy import ndimage
 
 from app.operations.memory import MemoryAccount
+from solvers.algorithms.patience import Patience
 from solvers.engine.driver import solve
 from solvers.engine.run import Run
+from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.methods.expansion import Expansion
 from solvers.methods.icm import Icm
@@ -25,7 +27,9 @@ def regions(shape, weight, labels=4, listed=False, **graph):
     request["pairwise"] = {"type": "potts", "weight": weight}
     if listed:
         edges = task_for(request).named.model.edge_list().ends
-        request |= {"unary": {"costs": costs.reshape(-1, labels)}, "graph": {"type": "edges", "edges": edges}}
+        order = rng.permutation(truth.size)
+        request["unary"] = {"costs": costs.reshape(-1, labels)[order]}
+        request["graph"] = {"type": "edges", "edges": order.argsort()[edges]}
     return task_for(request).named.model
 
 
@@ -41,16 +45,23 @@ def test_weak_smoothing_is_left_to_trws():
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_strong_smoothing_ends_as_low_as_expansion_and_with_a_bound(listed):
-    model = regions((90, 100), 12, listed=listed, connectivity=8)
+    model = regions((100, 110), 12, listed=listed, connectivity=8)
     solution, moves = solve(model, Auto(), Run()), solve(model, Expansion(), Run())
     assert methods(solution) == {"trws", "expansion"}
     assert solution.stopped == "converged"
+    assert solution.trace[-2]["energy"] == pytest.approx(solution.energy, rel=1e-3)
     assert solution.lower_bound <= solution.energy <= moves.energy + 1e-4 * abs(moves.energy)
 
 
 @pytest.mark.parametrize(
     ("shape", "weight", "listed"),
-    [((300, 300), 0.5, False), ((40, 40, 40), 0.3, False), ((200, 200), 0.5, True), ((200, 200), 20, False)],
+    [
+        ((300, 300), 0.5, False),
+        ((40, 40, 40), 0.3, False),
+        ((200, 200), 0.5, True),
+        ((200, 200), 20, False),
+        ((150, 150), 20, True),
+    ],
 )
 def test_the_estimate_of_memory_is_near_the_peak(shape, weight, listed):
     solve(regions((80, 80), weight, listed=listed), Auto(), Run())  # loads the kernels
@@ -77,6 +88,13 @@ def test_a_grid_too_large_for_its_messages_is_solved_in_slabs(labels, masked):
     assert (slabs.status, slabs.stopped, methods(slabs)) == ("feasible", "memory", {"trws"})
     assert slabs.trace[-2]["energy"] >= slabs.energy - 1e-6 == pytest.approx(model.energy(slabs.labeling))
     assert slabs.energy - whole.energy < 0.03 * (local.energy - whole.energy)
+
+
+def test_a_bound_rounded_above_the_energy_leaves_no_gap():
+    patience = Patience(regions((8, 8), 1))
+    for bound in (90, 99, 100, 100 + 1e-9):
+        patience.note(100, bound, SECOND)
+    assert (patience.gap, patience.decay, patience.settled) == (0, 0, True)
 
 
 def test_an_edge_list_falls_back_to_icm_and_then_is_refused():

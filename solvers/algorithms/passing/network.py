@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.algorithms.messages import message_work
 from solvers.algorithms.passing.plan import Schedule, plan_for, schedule
 from solvers.algorithms.passing.sweeper import Sweeper, aligned
-from solvers.algorithms.passing.units import edge_range, message_ceiling
+from solvers.algorithms.passing.units import message_ceiling
 from solvers.engine.run import Run
-from solvers.kernels.convolve import WIDEST_BAND, reach
+from solvers.kernels.convolve import reach
 from solvers.kernels.layout import Links, breadth_first
-from solvers.kernels.terms import LINEAR, POTTS, QUADRATIC, TABLE, Pairwise
+from solvers.kernels.terms import LINEAR, QUADRATIC, Pairwise
 from solvers.kernels.trws import DECODE, POLISH, SCRATCH_ROWS, SEND, Beliefs, SweepPlan, sweep
 from solvers.model.model import Array, Model, starts_of
 from solvers.model.traits import cost_range
@@ -63,13 +64,9 @@ def roundings(plan: SweepPlan, pairwise: Pairwise) -> int:
     return 2 * degree + along_labels + (16 if plan.narrow else 8)
 
 
-def message_work(model: Model) -> float:
-    """Of one message in float64, where the edges share their potential."""
-    pairwise, labels = model.terms.pairwise, model.labels
-    if pairwise.kind == TABLE or (pairwise.kind != POTTS and edge_range(model).repels):
-        return 40 + labels * (2 + labels / 4)
-    band = min(reach(pairwise, labels), WIDEST_BAND) if pairwise.kind == QUADRATIC else 0
-    return 40 + labels * (1.5 + band / 2 + 2 * (pairwise.kind == LINEAR))
+def edge_work(model: Model) -> float:
+    """Of an edge in one pass in float64, where reading and writing a message cost as much as a short one."""
+    return 40 + message_work(model, soft=False)
 
 
 def _message_entries(model: Model) -> int:
@@ -86,11 +83,7 @@ def site_network(model: Model, run: Run, like: Sweeper | None = None) -> Network
     """Reserves `site_memory`. With `like`, it has that layout's order and goes on from its messages."""
     run.reserve(site_memory(model), "the messages")
     (ends, numbers, weights), pairwise = model.edge_list(), model.terms.pairwise
-    size, work = _message_entries(model), model.edge_count * message_work(model)
-    if len(model.terms.unary.starts):
-        work *= (size / (model.edge_count * model.labels + 1)) ** (2 if pairwise.kind == TABLE else 1)
-    if len(pairwise.table_starts):
-        work += len(pairwise.tables)
+    size, work = _message_entries(model), model.edge_count * edge_work(model)
     sites, cells = np.arange(model.sites, dtype=np.int32), np.arange(model.sites, dtype=np.int32)
     if like:
         sites, timing = _in_order_of(like)

@@ -10,17 +10,16 @@ import numpy as np
 from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.layouts import laid_out, layout_memory
-from solvers.algorithms.passing.network import message_work, site_network
+from solvers.algorithms.passing.network import edge_work, site_network
 from solvers.algorithms.passing.rows import highest_degree
 from solvers.algorithms.passing.sweeper import Sweeper
 from solvers.algorithms.patience import FREE_WORK, WORTHWHILE_PACE, Patience
+from solvers.algorithms.replacing import take_if_lower, try_constant
 from solvers.engine.extras import EdgeMessages
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.work import MILLISECOND, SECOND
 from solvers.errors import Refusal
-from solvers.kernels.energy import STALE, Tally, merged, tally_value
-from solvers.kernels.layout import sum_rows
 from solvers.model.model import Model, starts_of
 from solvers.model.traits import cost_range
 from solvers.runtime.jit import F64, I32
@@ -57,10 +56,6 @@ def moves_memory(model: Model) -> int:
 
 def _cut_bytes(model: Model) -> int:
     return int(min(cut_memory(model), max(_CUT_BYTES, _CUT_SHARE * cut_memory(model))))
-
-
-def tally_difference(after: Tally, before: Tally) -> Tally:
-    return merged(after, (-before[0], -before[1], -before[2]))
 
 
 class Reweighting:
@@ -110,8 +105,8 @@ class Reweighting:
     def _start(self) -> None:
         model, run = self.model, self.run
         if self.best.energy == math.inf:
-            self._try_constant()
-        if model.labels > _MANY_LABELS and highest_degree(model) * message_work(model) > SECOND * run.seconds_left / 8:
+            try_constant(self.best)
+        if model.labels > _MANY_LABELS and highest_degree(model) * edge_work(model) > SECOND * run.seconds_left / 2:
             self.best.sweep()
             raise Stopped("seconds")
         self.network = laid_out(model, run)
@@ -120,21 +115,6 @@ class Reweighting:
         self._next_shift = 10 * self.network.work
         if self._overtaken:
             self.overtaken()
-
-    def _try_constant(self) -> None:
-        """Potentials that forbid much still tend to allow neighbours the same label."""
-        model, sums = self.model, np.zeros(self.model.labels)
-        inside = np.ones(model.sites, bool) if model.mask is None else model.mask
-        targets, scratch = inside.astype(np.int32) - 1, model.scratch()
-        self.run.in_turn(
-            lambda start, stop: sum_rows(model.terms.unary, targets, sums, scratch, start, stop),
-            model.sites,
-            4 * model.chunk,
-        )
-        fewest = int(model.label_counts.min()) if len(model.terms.unary.starts) else model.labels
-        if len(model.shared_costs) == model.labels**2:
-            sums[np.isinf(model.shared_costs[:: model.labels + 1])] = np.inf
-        self._take_if_lower(inside * np.int32(sums[:fewest].argmin()))
 
     @property
     def _is_small(self) -> bool:
@@ -192,10 +172,13 @@ class Reweighting:
         differing = self._count_differences(proposal)
         self._work += network.work
         too_many = self._too_many(differing)
-        if (too_many or self.patience.iterations == 0) and self._take_if_lower(proposal):
-            if not self._is_small:
-                best.stale[:] = 0
-            return differing
+        if too_many or self.patience.iterations == 0:
+            self._work += self.model.sites * (6 + 3 * self._degree)
+            if take_if_lower(best, proposal):
+                if not self._is_small:
+                    # Polishing has done what a sweep of every site would.
+                    best.stale[:] = 0
+                return differing
         self._work += differing * (60 + 40 * self._degree)
         return (best.take_patches(proposal) if too_many else best.take_best_mix(proposal)) + best.sweep()
 
@@ -219,14 +202,6 @@ class Reweighting:
         whole, allowed = cut_memory(self.model), _cut_bytes(self.model)
         return allowed < whole and 2 * whole * differing > allowed * self.model.sites
 
-    def _take_if_lower(self, proposal: I32) -> bool:
-        best, tally = self.best, self.model.tally(proposal)
-        self._work += self.model.sites * (6 + 3 * self._degree)
-        if lower := tally_value(tally) < best.energy:
-            best.labeling[:], best.stale[:] = proposal, STALE
-            best.record(0, tally_difference(tally, best.tally))
-        return lower
-
     def _needs_float64(self) -> bool:
         """Whether rounding is all that is left of the gap, or all that stands between the run and its target."""
         network, patience = self.network, self.patience
@@ -241,7 +216,7 @@ class Reweighting:
     @property
     def _refining_is_quick(self) -> bool:
         # Laying the model out again and two iterations take about as long as six passes.
-        return 6 * self.model.edge_count * message_work(self.model) <= FREE_WORK
+        return 6 * self.model.edge_count * edge_work(self.model) <= FREE_WORK
 
     def _progress(self, row: int, changed: int, final: bool) -> Progress:
         progress = self.best.progress(row, changed, final, self.bound)

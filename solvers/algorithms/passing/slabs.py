@@ -12,8 +12,9 @@ from collections.abc import Callable
 import numpy as np
 
 from solvers.algorithms.incumbent import Incumbent
-from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory, tally_difference
+from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
 from solvers.algorithms.patience import Patience
+from solvers.algorithms.replacing import tally_difference
 from solvers.engine.progress import Steps
 from solvers.engine.run import Stop
 from solvers.kernels.terms import COST_TYPES, UnaryCosts
