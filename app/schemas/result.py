@@ -25,7 +25,6 @@ class TraceRow(BaseModel):
     changed: int | None = Field(None, description="Sites that moved.")
     uncommitted: int | None = None
     temperature: float | None = None
-    largest_change: float | None = Field(None, description="mean_field: the most that a probability changed.")
     site: int | None = Field(None, description="HCF: the site that moved.")
     label: int | None = Field(None, description="HCF: the label it took.")
     stability: Real | None = Field(None, description="HCF: its stability before the move.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+import pybase64
 
 from app.translation.arrays import json_array, npy_array, number
 from app.translation.models import NamedModel
@@ -18,7 +19,7 @@ Writer = Callable[[Array], Any]
 # A float64 and its text, which is copied into the response: up to 24 characters of JSON, or 11 of base64.
 _BYTES_PER_NUMBER = {"json": 64, "npy": 32}
 # More for each of a list of rows that differ in length, mostly for the .npy header that each one has.
-_BYTES_PER_ROW = {"json": 50, "npy": 700}
+_BYTES_PER_ROW = {"json": 50, "npy": 520}
 
 
 def written_memory(model: Model, include: frozenset[str], arrays: str) -> int:
@@ -103,7 +104,12 @@ def _json_texts(rows: F64) -> list[bytes]:
 
 
 def _npy_texts(rows: F64) -> list[bytes]:
-    return [b'{"npy":"%b"}' % npy_array(row)["npy"].encode() for row in rows]
+    """The JSON of each entry along the first axis, as a .npy file."""
+    # All rows have one header. It is taken from their minimum, so that a NaN in any is caught as usual.
+    size, data = rows[0].nbytes, rows.tobytes()
+    header = pybase64.b64decode(npy_array(rows.min(axis=0))["npy"])[:-size]
+    files = (header + data[start : start + size] for start in range(0, len(data), size))
+    return [b'{"npy":"%b"}' % pybase64.b64encode(file) for file in files]
 
 
 def _reparameterized_model(changed: Reparameterization, named: NamedModel, write: Writer) -> dict[str, Any]:

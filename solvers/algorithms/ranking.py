@@ -34,11 +34,13 @@ def ranked(walk: Walk, count: int, member_starts: I64, run: Run) -> Ranking:
     last, offers, nothing = no_detours(shape, 0.0), no_detours(shape, np.inf), no_detours(len(members), -1.0)
     regrets[0] = 0
     walk(labelings[0], _row(last, 0), nothing, _row(offers, 0))
+    # The energy above the optimum that each labeling's offer would lead to.
+    offered = offers.regrets.copy()
     for rank in range(1, count):
         run.check()
-        parents = (regrets[:rank] + offers.regrets[:rank]).argmin(axis=0)
+        parents = offered[:rank].argmin(axis=0)
         taken = _row(offers, (parents, members))
-        regrets[rank] = regrets[parents, members] + taken.regrets
+        regrets[rank] = offered[parents, members]
         is_spent = regrets[rank] == np.inf
         if is_spent.all():
             break
@@ -50,6 +52,8 @@ def ranked(walk: Walk, count: int, member_starts: I64, run: Run) -> Ranking:
         # A member without another labeling is not walked again.
         last.decisions[rank, is_spent] = np.iinfo(np.int64).max
         walk(labelings[rank], _row(last, rank), nothing, _row(offers, rank))
+        offered[parents, members] = regrets[parents, members] + following.regrets
+        offered[rank] = regrets[rank] + offers.regrets[rank]
     return Ranking(labelings, regrets)
 
 

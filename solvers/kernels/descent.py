@@ -5,7 +5,7 @@ by then, and its choices are the joint labelings of the sites that it takes out,
 """
 
 from solvers.kernels.choices import Detours, accumulate, drawn, note_detours
-from solvers.kernels.products import NodeTables
+from solvers.kernels.node_tables import NodeTables
 from solvers.kernels.rotations import Rows, Tree
 from solvers.kernels.terms import best_label
 from solvers.runtime.jit import F64, I32, I64, inline, kernel

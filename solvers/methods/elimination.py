@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from solvers.algorithms.contraction.grids import hopeless_width, sweep_bits
 from solvers.algorithms.contraction.passes import pass_memory
 from solvers.algorithms.contraction.planning import Planner, log10_bytes, planner_of
 from solvers.algorithms.contraction.pruning import expanded, expanded_labelings, pruned
@@ -31,9 +32,9 @@ from solvers.model.model import NO_F64, Array, Model
 from solvers.runtime.jit import I32
 from solvers.runtime.parallel import THREADS
 
+__all__ = ["Elimination", "ExactCost", "exact_cost", "sweep_bits"]
+
 _FROM_SUMS = frozenset({"marginals", "log_partition", "samples"})
-# A whole grid whose narrowest sweep has tables of more bits than this is refused without planning.
-_MOST_SWEEP_BITS = 36
 # A plan that takes this much work is quick: no other method is worth trying first.
 _QUICK_WORK = 0.1 * SECOND
 # Annealing is not tried in search of a quick plan if the greedy order has more entries than this.
@@ -65,22 +66,14 @@ class _Workload(NamedTuple):
     both_ways: bool
 
 
-def sweep_bits(model: Model) -> float | None:
-    """On a whole grid, log2 of the smallest table that any order can end up with."""
-    if len(model.offsets) < 2 or len(model.pinned) or len(model.terms.unary.starts):
-        return None
-    return math.prod(sorted(model.shape)[:-1]) * math.log2(model.labels)
-
-
 def _too_wide(width: str, need: str) -> TooLarge:
     return TooLarge(f"The model is too wide for elimination: its width is {width}, and {need}. {_CURE}", "/solver")
 
 
 def _core(model: Model, run: Run) -> Restriction:
-    bits = sweep_bits(model)
-    if bits and bits > _MOST_SWEEP_BITS and model.terms.graph.weights.any() and np.isfinite(model.costs).all():
-        width = bits / math.log2(model.labels)
-        raise _too_wide(f"about {width:.0f}", f"its tables would take more than 1e{log10_bytes(bits):.0f} bytes")
+    if width := hopeless_width(model):
+        need = f"its tables would take more than 1e{log10_bytes(width * math.log2(model.labels)):.0f} bytes"
+        raise _too_wide(f"at least {width}", need)
     return pruned(model, run)
 
 
@@ -98,7 +91,7 @@ def _workloads(core: Restriction, run: Run) -> list[_Workload]:
         workloads.append(_Workload(planner_of(core.model, run, _maximized(core, run)), 1, False))
     if run.include != {"maximize"}:
         # The way back out takes twice the work of the way in.
-        passes = 1 + 2 * ("min_marginals" in run.include) + 3 * bool(run.include & _FROM_SUMS)
+        passes = 1 + bool(run.include & _FROM_SUMS) + 2 * len(run.include & {"min_marginals", "marginals"})
         workloads.append(_Workload(planner_of(core.model, run), passes, passes > 1))
     return workloads
 
@@ -130,8 +123,10 @@ def _scheduled(workload: _Workload, run: Run) -> TreeSchedule:
     return schedule
 
 
-def _answers_memory(model: Model, run: Run) -> int:
-    return 64 * model.entries + factor_graph_memory(model) + labelings_memory(model, run.questions)
+def _answers_memory(model: Model, core: Restriction, run: Run) -> int:
+    """Bytes for all but the tables of the tree. Labelings are held both for the core and for the model."""
+    smaller = factor_graph_memory(core.model) if core.model is not None and core.model is not model else 0
+    return 64 * model.entries + factor_graph_memory(model) + 2 * (smaller + labelings_memory(model, run.questions))
 
 
 def exact_cost(model: Model, run: Run) -> ExactCost:
@@ -141,7 +136,8 @@ def exact_cost(model: Model, run: Run) -> ExactCost:
     """
     costs = []
     try:
-        for workload in _workloads(_core(model, run), run):
+        core = _core(model, run)
+        for workload in _workloads(core, run):
             schedule = None
             with suppress(Stopped):
                 schedule = _scheduled(workload, run)
@@ -150,7 +146,7 @@ def exact_cost(model: Model, run: Run) -> ExactCost:
     except (TooLarge, Stopped):
         return ExactCost(math.inf, math.inf)
     tables = max((cost.memory for cost in costs), default=0)
-    return ExactCost(sum(cost.seconds for cost in costs), _answers_memory(model, run) + tables)
+    return ExactCost(sum(cost.seconds for cost in costs), _answers_memory(model, core, run) + tables)
 
 
 @dataclass(frozen=True)
@@ -164,11 +160,9 @@ class Elimination(Solver):
     reserves_by_stage = True
 
     def memory(self, model: Model, run: Run) -> int:
-        tables = [
-            pass_memory(_scheduled(workload, run), workload.both_ways)
-            for workload in _workloads(_core(model, run), run)
-        ]
-        return _answers_memory(model, run) + int(max(tables, default=0))
+        core = _core(model, run)
+        tables = [pass_memory(_scheduled(workload, run), workload.both_ways) for workload in _workloads(core, run)]
+        return _answers_memory(model, core, run) + int(max(tables, default=0))
 
     def is_quick(self, model: Model, run: Run) -> bool:
         """Whether the optimum takes about a tenth of a second or less. Finding out takes a fifth of that at most."""
@@ -200,8 +194,8 @@ def _contraction(workload: _Workload, run: Run) -> SlicedContraction:
 
 def _steps(model: Model, run: Run) -> Steps:
     core = _core(model, run)
-    run.reserve(_answers_memory(model, run), "elimination")
-    workloads, questions, contraction = _workloads(core, run), run.questions, None
+    run.reserve(_answers_memory(model, core, run), "elimination")
+    workloads, contraction = _workloads(core, run), None
     extras: dict[str, Any] = {}
     if "maximize" in run.include:
         with run.memory.scope():
@@ -221,7 +215,7 @@ def _steps(model: Model, run: Run) -> Steps:
         extras["log_partition"] = -math.inf
     elif run.include & _FROM_SUMS:
         try:
-            extras |= _sums(model, core, contraction, questions.samples, questions.seed)
+            extras |= _sums(model, core, contraction, run)
         except Stopped:
             # The answers so far must survive a time limit that ends the sums.
             yield Progress(1, energy, labeling, definitive=True, extras=extras.copy)
@@ -260,14 +254,14 @@ def _minima(
     return ranking.labelings[0], optimum, extras
 
 
-def _sums(
-    model: Model, core: Restriction, contraction: SlicedContraction | None, count: int, seed: int
-) -> dict[str, Any]:
+def _sums(model: Model, core: Restriction, contraction: SlicedContraction | None, run: Run) -> dict[str, Any]:
+    count, with_marginals = run.questions.samples, "marginals" in run.include
     cost, marginals, samples = 0.0, NO_F64, np.zeros((count, 0), np.int32)
     if contraction:
-        cost, marginals, samples = contraction.sums(count, seed)
-    return {
-        "log_partition": -(cost + core.constant),
-        "marginals": expanded(model, core, marginals, if_settled=1.0, if_pruned=0.0),
-        "samples": expanded_labelings(core, samples),
-    }
+        cost, marginals, samples = contraction.sums(with_marginals, count, run.questions.seed)
+    extras: dict[str, Any] = {"log_partition": -(cost + core.constant)}
+    if with_marginals:
+        extras["marginals"] = expanded(model, core, marginals, if_settled=1.0, if_pruned=0.0)
+    if count:
+        extras["samples"] = expanded_labelings(core, samples)
+    return extras

@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from solvers.algorithms.contraction.grids import sweep_bits
 from solvers.algorithms.ranking import empty_ranking, refusing_when_late
 from solvers.engine.driver import Solution, solve
 from solvers.engine.extras import Ranking, labelings_memory
@@ -23,7 +24,7 @@ from solvers.engine.stages import relay
 from solvers.errors import TooLarge
 from solvers.kernels.draws import local_energies
 from solvers.kernels.terms import UnaryCosts
-from solvers.methods.elimination import Elimination, exact_cost, sweep_bits
+from solvers.methods.elimination import Elimination, exact_cost
 from solvers.model.model import Array, Model
 from solvers.model.traits import cost_range, table_entries, typical_cost
 from solvers.runtime.jit import F64

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from solvers.algorithms.contraction import passes
+from solvers.algorithms.contraction.grids import hopeless_width
 from solvers.algorithms.contraction.planning import planner_of
 from solvers.algorithms.contraction.pruning import pruned, sparsest_graph
 from solvers.engine import driver
@@ -156,3 +157,12 @@ def test_maximize_takes_names_and_refuses_what_is_no_list_of_sites():
 def test_a_refusal_names_the_key_for_estimates():
     with pytest.raises(TooLarge, match="`approximate`"):
         solve(complete_graph([2] * 45).request(), "elimination", include=["marginals"], stop={"seconds": 1})
+
+
+def test_a_grid_is_refused_by_its_shape_only_where_it_really_is_joined():
+    request = {"unary": {"costs": np.zeros((80, 80, 2))}, "graph": {"type": "grid"}, "pairwise": {"type": "potts"}}
+    assert hopeless_width(task_for(request).named.model) == 80
+    assert hopeless_width(task_for(request | {"evidence": {"0": 1}}).named.model) == 37
+    request["graph"]["weights"] = [np.zeros((79, 80)), np.ones((80, 79))]
+    log_z = solve(request, "elimination", include=["log_partition"])["log_partition"]
+    assert log_z == pytest.approx(80 * (np.log(2) + 79 * np.log1p(np.exp(-1))))

@@ -20,6 +20,8 @@ def check_probabilities(solver, model):
     masses = np.exp(optimum - energies)
     assert result["energy"] == pytest.approx(optimum, rel=1e-12, abs=1e-9)
     assert result["log_partition"] == pytest.approx(np.log(masses.sum()) - optimum, rel=1e-12, abs=1e-9)
+    alone = solve(model.request(), solver, include=["log_partition"])["log_partition"]
+    assert alone == pytest.approx(result["log_partition"], rel=1e-12, abs=1e-9)
     for site in range(energies.ndim):
         others = tuple(axis for axis in range(energies.ndim) if axis != site)
         np.testing.assert_allclose(np.array(result["min_marginals"][site], float), energies.min(others), 1e-12, 1e-9)

@@ -15,7 +15,8 @@ from solvers.engine.work import CHUNK
 from solvers.kernels.choices import Detours
 from solvers.kernels.descent import AXIS_FIELDS, descend, draw_labels
 from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.products import FLOOR_BITS, LOGS, MASSES, MINIMA, PACKED_ENTRIES, NodeTables, load_leaves, multiply
+from solvers.kernels.node_tables import FLOOR, FLOOR_BITS, LOGS, MASSES, MINIMA, NodeTables, load_leaves
+from solvers.kernels.products import PACKED_ENTRIES, multiply
 from solvers.kernels.rotations import STEP_WORK, Rows
 from solvers.kernels.tiles import Tiling, empty_tiling
 from solvers.model.model import NO_F64, Array, spans, starts_of
@@ -36,6 +37,8 @@ _LOAD_WORK, _CHOICE_WORK = 8, 4
 _MANY_CHOICES = 64
 # Samples go down the tree in batches whose labels stay in cache.
 _SAMPLE_BATCH = 256
+# Entries are scanned in pieces that stay in the second-level cache.
+_SCANNED_ENTRIES = 100_000
 _JOIN: dict[int, np.ufunc] = {MINIMA: np.minimum, MASSES: np.add}
 
 
@@ -132,6 +135,17 @@ class Contraction:
         own = self._graph.costs[entries]
         costs[entries] = own - np.minimum.reduceat(own, firsts).repeat(counts) + outside
         return costs
+
+    @property
+    def stayed_off_the_floor(self) -> bool:
+        """After `inward` with masses: whether no mass is so near the floor that raising its terms could matter."""
+        values = self._tables.values[: int(self._tree.sizes.sum())]
+        near = FLOOR * 2.0**-_TOLERATED_BITS * self._tree.terms.sum()
+
+        def is_clear(start: int, stop: int) -> bool:
+            return not ((values[start:stop] < near) & (values[start:stop] > 0)).any()
+
+        return all(self._run.in_parallel(is_clear, len(values), _SCANNED_ENTRIES))
 
     @property
     def kept_its_precision(self) -> bool:

@@ -11,7 +11,14 @@ import numpy as np
 
 from solvers.algorithms.contraction.passes import pass_memory
 from solvers.algorithms.contraction.pruning import sparsest_graph
-from solvers.algorithms.contraction.trees import ROTATION_WORK, TreeSchedule, annealed, schedule_of, sliced_once
+from solvers.algorithms.contraction.trees import (
+    ROTATION_WORK,
+    TreeSchedule,
+    annealed,
+    least_effort,
+    schedule_of,
+    sliced_once,
+)
 from solvers.algorithms.exact.buckets import (
     KINDS_OF_ORDER,
     SITE_PLANNING_WORK,
@@ -28,19 +35,22 @@ from solvers.runtime.parallel import in_parallel
 # model take too long to find.
 _MOST_BITS, _MOST_BITS_IF_LARGE, _LARGE_SITES = 50, 32, 20_000
 # Planning stops at this share of the best tree's work, or at this share of all the work that there is time for.
-_SHARE_OF_WORK, _SHARE_OF_BUDGET = 0.25, 0.1
+_SHARE_OF_WORK, _SHARE_OF_BUDGET = 0.5, 0.1
 # Less annealing than this is not worth its setup.
 _LEAST_EFFORT = 0.4 * MILLISECOND
-# The first round offers each step this many rotations.
-_FIRST_SWEEPS = 25
+# The first round offers each step this many rotations. Shorter rounds seldom leave the greedy tree's shape.
+_FIRST_SWEEPS = 100
 # After this many rounds, more of them will not bring a tree down by this factor.
-_TELLING_ROUNDS, _HOPELESS = 4, 1000
+_TELLING_ROUNDS, _HOPELESS = 2, 1000
 # The temperatures from which a greedy tree is reshaped and the best one polished, and at which both end.
-_RESHAPING, _POLISHING, _COLDEST = 0.8, 0.25, 0.02
+# These did best on pedigrees, grids and dense graphs. Polishing any hotter forgets the tree that it starts from.
+_RESHAPING, _POLISHING, _COLDEST = 0.6, 0.22, 0.02
 # A score that puts a site after all others, and that ties can still be told apart beside.
 _LAST = 1e11
 # Slicing gives up when one more site would not even save this share of the memory.
 _LEAST_SAVING = 0.02
+# Each sliced site is followed by annealing for this share of the effort so far.
+_SHARE_FOR_SLICES = 0.1
 
 
 class Planner:
@@ -85,8 +95,10 @@ class Planner:
                 return
             if self._orders < KINDS_OF_ORDER - 1 and allowance > self._effort:
                 self._try_order(run)
-            else:
+            elif allowance >= 2 * least_effort(self.best):
                 self._anneal(allowance, run)
+            else:
+                return
 
     def _try_order(self, run: Run) -> None:
         plan, known = self._next_order(run), self.order
@@ -111,7 +123,7 @@ class Planner:
         assert self.best is not None
         assert self._greedy is not None
         sweep = ROTATION_WORK * len(self.best.steps)
-        effort = max(min(_FIRST_SWEEPS * 2**self._rounds * sweep, allowance / 2), sweep, _LEAST_EFFORT)
+        effort = max(min(_FIRST_SWEEPS * 2**self._rounds * sweep, allowance / 2), _LEAST_EFFORT)
         starts, seed = ((self._greedy, _RESHAPING), (self.best, _POLISHING)), 2 * self._rounds
 
         def anneal(index: int) -> TreeSchedule:
@@ -130,9 +142,11 @@ class Planner:
             if schedule is None or pass_memory(schedule, both_ways) > (1 - _LEAST_SAVING) * needed:
                 return None
             # Without the sliced site, another shape may be cheaper.
-            effort = _SHARE_OF_WORK * min(self._effort, schedule.work)
-            polished = annealed(schedule, effort, _POLISHING, _COLDEST, len(schedule.sliced), run)
-            self._fitted[both_ways] = schedule = min(schedule, polished, key=lambda tried: tried.work)
+            effort = _SHARE_FOR_SLICES * min(self._effort, schedule.work)
+            if effort >= least_effort(schedule):
+                polished = annealed(schedule, effort, _POLISHING, _COLDEST, len(schedule.sliced), run)
+                schedule = min(schedule, polished, key=lambda tried: tried.work)
+            self._fitted[both_ways] = schedule
         return schedule
 
 

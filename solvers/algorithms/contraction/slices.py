@@ -13,7 +13,7 @@ from solvers.algorithms.contraction.trees import TreeSchedule
 from solvers.engine.extras import Ranking, probabilities, row_minima
 from solvers.engine.run import Run
 from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.products import LOGS, MASSES, MINIMA
+from solvers.kernels.node_tables import LOGS, MASSES, MINIMA
 from solvers.model.model import NO_F64
 from solvers.runtime.jit import F64, I32
 
@@ -58,29 +58,34 @@ class SlicedContraction:
                 regrets = np.minimum(regrets + (before - energies[0]), own + (lowest - energies[0]))
         return Minima(Ranking(labelings, energies), regrets)
 
-    def sums(self, count: int, seed: int) -> Sums:
+    def sums(self, with_marginals: bool, count: int, seed: int) -> Sums:
         """For a model that allows some labeling. It draws `count` samples."""
         total, marginals = math.inf, np.zeros(self._starts[-1])
         samples, rng = np.zeros((count, self._sites), np.int32), np.random.default_rng(seed)
         for held in self._slices():
-            # A slice takes over each sample with its share of the mass so far, which ends in the right proportions.
+            # Each sample passes to a slice with that slice's share of the mass so far, which ends in true proportions.
             tickets, draws_seed = rng.random(count), int(rng.integers(2**63))
             for ring in (MASSES, LOGS):
                 cost = self._contraction.inward(ring, held)
                 if cost == math.inf:
                     break
                 share = math.exp(-np.logaddexp(0.0, cost - total))
-                replaced = np.flatnonzero(tickets < share)
-                if len(replaced):
-                    drawn = self._contraction.samples(len(replaced), draws_seed)
-                own = self._contraction.outward()
-                if ring == LOGS or self._contraction.kept_its_precision:
+                taken = np.flatnonzero(tickets < share)
+                drawn = self._contraction.samples(len(taken), draws_seed) if len(taken) else samples[:0]
+                own = self._marginals(ring, with_marginals)
+                if own is not None:
                     total = -float(np.logaddexp(-total, -cost))
-                    marginals = (1 - share) * marginals + share * probabilities(own, self._starts)
-                    if len(replaced):
-                        samples[replaced] = drawn
+                    marginals, samples[taken] = (1 - share) * marginals + share * own, drawn
                     break
         return Sums(total, marginals, samples)
+
+    def _marginals(self, ring: int, are_wanted: bool) -> F64 | float | None:
+        """Of the slice just summed, or 0 if they need not be made. `None` if scaled masses lost too much."""
+        contraction = self._contraction
+        if not are_wanted and (ring == LOGS or contraction.stayed_off_the_floor):
+            return 0.0
+        costs = contraction.outward()
+        return probabilities(costs, self._starts) if ring == LOGS or contraction.kept_its_precision else None
 
 
 def best_labeling(planner: Planner, run: Run) -> I32:

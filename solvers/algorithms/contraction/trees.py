@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.algorithms.exact.buckets import EliminationPlan
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
+from solvers.engine.work import CHUNK
 from solvers.kernels.factor_graph import FactorGraph
 from solvers.kernels.rotations import (
     ALLOWANCE_BITS,
@@ -35,6 +35,8 @@ TERM_WORK = np.array([0.0, 0.05, 3.0])
 ROTATION_WORK = 60.0
 # Annealing may widen a scope by this many sites on its way. More costs memory, and is hardly ever of use.
 _SPARE_WIDTH = 6
+# The fewest temperatures in one annealing. Fewer would quench the tree rather than cool it.
+_TEMPERATURES = 16
 # How deep a pile of absorbed leaves is set aside before annealing. Deeper ones are too rare to be worth the rounds.
 _ABSORBING_ROUNDS = 6
 _EXPONENTIAL = -np.log((np.arange(1 << ALLOWANCE_BITS) + 0.5) / (1 << ALLOWANCE_BITS))
@@ -127,6 +129,11 @@ def _tidied(schedule: TreeSchedule) -> TreeSchedule:
     return schedule._replace(steps=steps)
 
 
+def least_effort(schedule: TreeSchedule) -> float:
+    """What the shortest annealing costs: each step is offered one rotation at each temperature."""
+    return _TEMPERATURES * ROTATION_WORK * len(schedule.steps)
+
+
 def annealed(
     schedule: TreeSchedule, effort: float, hottest: float, coldest: float, seed: int, run: Run
 ) -> TreeSchedule:
@@ -142,7 +149,7 @@ def annealed(
         return schedule
 
     rng, scope = np.random.default_rng(seed), np.empty(2 * tree.scopes.shape[1], np.int32)
-    stages = max(16, math.ceil(effort / ROTATION_WORK / chunk_size(ROTATION_WORK)))
+    stages = max(_TEMPERATURES, math.ceil(effort / max(CHUNK, ROTATION_WORK * len(movable))))
     visits = np.tile(movable, math.ceil(effort / (stages * ROTATION_WORK * len(movable))))
     for temperature in np.geomspace(hottest, coldest, stages):
         run.check()

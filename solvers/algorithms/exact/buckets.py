@@ -1,11 +1,11 @@
-"""Planning and running bucket elimination, on a whole model or on a region of it."""
+"""Greedy elimination orders, and minimising along one, on a whole model or on a region of it."""
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.exact.factor_graph import components, factor_graph
+from solvers.algorithms.exact.factor_graph import components
 from solvers.engine.run import Run
 from solvers.engine.work import CHUNK
 from solvers.kernels.buckets import BLOCK, Buckets, Work, choose_labels, fill_buckets, pass_buckets
@@ -24,13 +24,13 @@ from solvers.kernels.tournament import tournament
 from solvers.model.model import NO_F64, Array, Model, spans, starts_of
 from solvers.runtime.jit import F64, I32
 
-# Below this many entries, a better order would save less than the search for it costs.
-_SMALL_PLAN = 20_000
-_MOST_ORDERS = 25
 # If the first this many greedy orders are all too wide, the later ones, which differ only in ties, would be too.
 KINDS_OF_ORDER = 4
 # The work of placing one site in an order.
 SITE_PLANNING_WORK = 4000
+# Room for added links. More lets wider orders of large models be found, for 32 bytes each.
+_LINKS_FOR_ANY_MODEL, _LINKS_PER_SITE = 2_000_000, 12
+# Linking or scoring this many sites takes a few milliseconds.
 _SITES_PER_CHUNK = 10_000
 # Entries that take about a tenth of a second: no other method is worth trying first.
 QUICK_WORK = 3e7
@@ -57,13 +57,17 @@ class EliminationPlan(NamedTuple):
 
 def _spare_links(limit: float, sites: int) -> int:
     """Room for the links that elimination adds. Only a narrow model can be large, so there it is less."""
-    return min(int(2 * limit) * sites, 2_000_000 + 12 * sites)
+    return min(int(2 * limit) * sites, _LINKS_FOR_ANY_MODEL + _LINKS_PER_SITE * sites)
 
 
 def plan_region(
     graph: FactorGraph, region: I32, limit: float, biases: F64, run: Run, by_fill: bool = True, appeal: F64 = NO_F64
 ) -> EliminationPlan:
-    """An order for `region` whose tables have at most `limit` bits. See `order_sites` for `appeal`."""
+    """An order for the sites of `region` whose tables have at most 2^`limit` entries.
+
+    It greedily takes the site that adds the fewest links, or without `by_fill` the one with the smallest table, after
+    adding `biases` to those scores. `biases` and `appeal` follow `region`. See `order_sites` for `appeal`.
+    """
     sites, count = len(graph.label_starts) - 1, len(region)
     places = np.full(sites, -1, np.int32)
     places[region] = np.arange(count, dtype=np.int32)
@@ -123,21 +127,6 @@ def greedy_plan(graph: FactorGraph, limit: float, attempt: int, run: Run, delays
         return plan_region(graph, sites, limit, delays + 100 * ranks.astype(np.float64), run, by_fill=False)
     noise = np.random.default_rng(attempt).random(len(sites)) * (1 + attempt % 3) if attempt else np.zeros(len(sites))
     return plan_region(graph, sites, limit, delays + noise, run)
-
-
-def plan_model(model: Model, limit: float, run: Run) -> EliminationPlan:
-    """The cheapest of as many greedy orders as are worth trying."""
-    graph = factor_graph(model)
-    with run.memory.holding(planning_memory(model, limit), "the elimination order"):
-        best = greedy_plan(graph, limit, 0, run)
-        for attempt in range(1, _MOST_ORDERS):
-            worth = best.work > _SMALL_PLAN + SITE_PLANNING_WORK * model.sites * attempt
-            if not (worth if best.complete else attempt < KINDS_OF_ORDER):
-                break
-            plan = greedy_plan(graph, limit, attempt, run)
-            if plan.complete and (plan.work < best.work or not best.complete):
-                best = plan
-    return best
 
 
 class BucketPass:
