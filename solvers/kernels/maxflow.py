@@ -21,6 +21,8 @@ from solvers.runtime.lanes import span
 CUT_OFF = 2**30  # awake, but with no known way to a deficit
 ASLEEP = CUT_OFF + 1  # has no arc with room that leads straight to a deficit
 _BEYOND = CUT_OFF + 2  # outside the search's range
+# With up to this many arcs a node, going through them all is quicker than a branch that cannot be predicted.
+_FEW_ARCS = 6
 
 
 class Arcs(NamedTuple):
@@ -154,12 +156,17 @@ def _search(
         for slot in range(arc_count(arcs, width, node)):
             _, other, sister = arc_at(arcs, width, node, slot)
             before = _height(flow, wave, other)
-            if np.uint64(before - CUT_OFF) <= wakes and flow.residual[sister] > 0:
-                wave.awake[np.uint64(count)] = other
-                count += before == ASLEEP
-                heights[other], found[np.uint64(size)] = height, other
-                demands[np.uint64(size)] = min(demand, flow.residual[sister])
-                size += 1
+            is_open = np.uint64(before - CUT_OFF) <= wakes
+            if not (is_open or 0 < width <= _FEW_ARCS):
+                continue
+            # Where nothing is new, these writes go past the ends of the lists and to the node itself.
+            room = flow.residual[sister]
+            is_new = is_open & (room > 0)
+            wave.awake[np.uint64(count)] = found[np.uint64(size)] = other
+            demands[np.uint64(size)] = min(demand, room)
+            heights[other if is_new else np.uint64(node)] = height - 1 + is_new
+            count += is_new & (before == ASLEEP)
+            size += is_new
     return count, size
 
 
@@ -173,6 +180,8 @@ def measure_heights(arcs: Arcs, flow: Preflow, wave: Wave, count: int, wake_all:
     size = _find_border(arcs, width, flow, wave, count)
     if width == 4:
         count, size = _search(arcs, 4, flow, wave, count, size, wake_all)
+    elif width == 6:
+        count, size = _search(arcs, 6, flow, wave, count, size, wake_all)
     elif width == 8:
         count, size = _search(arcs, 8, flow, wave, count, size, wake_all)
     else:
@@ -232,6 +241,8 @@ def discharge(arcs: Arcs, flow: Preflow, wave: Wave, count: int, queued: int) ->
     width = len(arcs.steps)
     if width == 4:
         return _discharge(arcs, 4, flow, wave, count, queued)
+    if width == 6:
+        return _discharge(arcs, 6, flow, wave, count, queued)
     if width == 8:
         return _discharge(arcs, 8, flow, wave, count, queued)
     return _discharge(arcs, width, flow, wave, count, queued)
