@@ -84,7 +84,10 @@ def test_an_offered_upgrade_is_declined_wherever_the_packets_end(server, piece, 
         for start in range(0, len(both), piece):
             connection.sendall(both[start : start + piece])
             time.sleep(0.0005)
-        assert connection.makefile("rb").read().count(b"HTTP/1.1 200 OK") == 2
+        answers = b""
+        while answers.count(b"HTTP/1.1 ") < 2 and (more := connection.recv(1 << 16)):
+            answers += more
+    assert answers.count(b"HTTP/1.1 200 OK") == 2
 
 
 def test_a_gzipped_body_gives_what_a_plain_one_does(http):
