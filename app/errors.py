@@ -36,7 +36,7 @@ class Forbidden(HttpRefusal):
 
 
 class NotFound(HttpRefusal):
-    """This key has no such job."""
+    """This key has no such job or live model."""
 
 
 class NotFinished(HttpRefusal):

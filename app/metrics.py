@@ -19,3 +19,6 @@ JOB_SECONDS = Histogram(
     "labelfield_job_seconds", "Jobs that this process ran, and the time they took", ("state",), buckets=_SECONDS
 )
 JOB_TAKEOVERS = Counter("labelfield_job_takeovers", "Jobs that this process queued again because their worker was gone")
+LIVE_MODELS = Gauge("labelfield_live_models", "Live models that this process keeps")
+LIVE_BYTES = Gauge("labelfield_live_model_bytes", "Their estimated memory, a part of labelfield_memory_reserved_bytes")
+LIVE_DROPPED = Counter("labelfield_live_models_dropped", "Live models that were dropped unasked", ("reason",))

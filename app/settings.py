@@ -69,6 +69,7 @@ class Settings(BaseSettings):
     job_slots: int = Field(2, ge=0, description="Jobs that this process runs at once; with 0 it only takes them in")
     job_retention: float = Field(7 * 86_400, gt=0, description="Seconds that a finished job is kept")
     job_takeover: float = Field(8, ge=1, description="Seconds without a heartbeat, after which a job starts again")
+    live_idle: float = Field(900, gt=0, description="Seconds that a live model is kept without a call")
 
     grace: float = Field(5, ge=0, description="Seconds that work may go on after the signal to stop")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"

@@ -38,15 +38,15 @@ _log = logging.getLogger("labelfield")
 class Gateway:
     """An ASGI application around the FastAPI one.
 
-    It calls the `documents` routes itself where their path is fixed. They answer their own refusals and need none of
-    FastAPI's layers, which would take as long as a tiny solve. For the routes it leaves three things in
-    `scope["state"]`: `headers` as a dict, `request_id` and `owner`.
+    It calls the `documents` routes itself. They answer their own refusals and need none of FastAPI's layers, which
+    would take as long as a tiny solve. For the routes it leaves three things in `scope["state"]`: `headers` as a dict,
+    `request_id` and `owner`.
     """
 
     def __init__(self, api: ASGIApp, settings: Settings, documents: Iterable[DocumentRoute]) -> None:
         self._api, self._access, self._proxies = api, Access(settings), Proxies(settings)
-        fixed = [route for route in documents if "{" not in route.path]
-        self._documents = {(method, route.path): route for route in fixed for method in route.methods or ()}
+        self._documents = [(method, route) for route in documents for method in route.methods or ()]
+        self._fixed = {(method, route.path): route for method, route in self._documents if "{" not in route.path}
         # Only requests from pages that `Access` allows come this way.
         self._answer_page = CORSMiddleware(
             self._answer,
@@ -88,7 +88,7 @@ class Gateway:
         headers = state["headers"]
         try:
             path = self._proxies.apply_prefix(scope, headers)
-            route = self._documents.get((scope["method"], path))
+            route = self._fixed.get((scope["method"], path)) or self._match(scope, path)
             if route:
                 scope["route"] = route
             state["owner"] = self._access.owner(path, headers, self._proxies.forwarded_host(scope, headers))
@@ -100,6 +100,14 @@ class Gateway:
             # With a response under way, the server closes the connection, which tells the caller that it is cut short.
             if not state["status"]:
                 await refusal_response(error)(scope, receive, send)
+
+    def _match(self, scope: Scope, path: str) -> DocumentRoute | None:
+        """The document route that FastAPI would choose. The path's parameters go into the scope, as text."""
+        for method, route in self._documents:
+            if method == scope["method"] and (match := route.path_regex.match(path)):
+                scope["path_params"] = match.groupdict()
+                return route
+        return None
 
 
 @functools.cache

@@ -1,20 +1,21 @@
 """The kind of route that takes a model: reads JSON or multipart, and keeps the work off the event loop.
 
 Its endpoint is a plain function of the validated body and a `Call`. FastAPI sees those parameters for the schema, but
-the body never passes through its parser, which is too slow for large arrays and echoes them in its errors.
+the body never passes through its parser, which is too slow for large arrays and echoes them in its errors: the gateway
+calls the route's `serve` itself.
 """
 
 import asyncio
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, get_type_hints
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Response
 from fastapi.routing import APIRoute
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from app.errors import Busy
 from app.operations.call import Call
@@ -63,17 +64,6 @@ class _InlineAccount(MemoryAccount):
             raise _NeedsThread
 
 
-class _ServedBy(Response):
-    """A response that leaves the request, its body still unread, to an ASGI application."""
-
-    def __init__(self, application: ASGIApp) -> None:
-        super().__init__()
-        self._application = application
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._application(scope, receive, send)
-
-
 class DocumentRoute(APIRoute):
     """Its endpoint's parameter `body` is annotated with the request's schema."""
 
@@ -83,14 +73,6 @@ class DocumentRoute(APIRoute):
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         super().__init__(path, endpoint, **options)
         self._schema = get_type_hints(endpoint)["body"]
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        """FastAPI's hook for a route that reads its own body. The gateway calls `serve` itself where it can."""
-
-        async def handler(request: Request) -> Response:
-            return _ServedBy(self.serve)
-
-        return handler
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         service: Service = scope["state"]["service"]
