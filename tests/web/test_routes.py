@@ -113,7 +113,7 @@ def test_energy_and_inspection(http):
     assert (found["sites"], found["edges"], found["graph"], found["forest"]) == (1600, 3120, "grid", False)
     reasons = {fit["name"]: fit["reason"] for fit in found["solvers"] if not fit["applies"]}
     assert {"dp", "graph_cut", "elimination"} <= reasons.keys() <= {"dp", "graph_cut", "elimination", "exact"}
-    assert "width is about 40" in reasons["elimination"]
+    assert "width is at least 40" in reasons["elimination"]
 
 
 @pytest.mark.parametrize(
