@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from app.operations.memory import MemoryAccount
+from app.schemas.live import ChangeRequest
 from app.schemas.request import SolveOptions, StopRules
 from app.settings import Settings
 from app.translation.payload import Payload
@@ -18,7 +19,7 @@ class Call:
     cancelled: Callable[[], bool] = field(default=lambda: False)
 
 
-def limit_time(request: SolveOptions, default: float, limit: float) -> None:
+def limit_time(request: SolveOptions | ChangeRequest, default: float, limit: float) -> None:
     """Refuses a request for more time than `limit`, and holds one that names no time to it."""
     seconds = request.stop.seconds if request.stop else None
     if seconds is None and limit < default:

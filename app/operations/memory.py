@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from pydantic import ByteSize
 
@@ -29,17 +30,23 @@ class MemoryAccount(Memory):
 
 
 class MemoryPool:
-    """The memory that all requests and jobs of one process share."""
+    """The memory that all requests, jobs and live models of one process share."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.taken, self._lock = limit, 0, threading.Lock()
         self._waiting = threading.Lock()
+        # Asks whoever holds memory as a cache to give back this many bytes, and says whether it did.
+        self.make_room: Callable[[int], bool] = lambda size: False
 
     def take(self, size: int) -> bool:
-        with self._lock:
-            if fits := self.taken + size <= self.limit:
-                self.taken += size
-            return fits
+        while True:
+            with self._lock:
+                missing = self.taken + size - self.limit
+                if missing <= 0:
+                    self.taken += size
+                    return True
+            if not self.make_room(missing):
+                return False
 
     def take_soon(self, size: int) -> bool:
         """One caller at a time may wait. Otherwise requests that each hold a part could all be refused together."""

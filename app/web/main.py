@@ -11,11 +11,19 @@ from fastapi_offline import FastAPIOffline
 from app.web.gateway import Gateway
 from app.web.openapi import complete_schema
 from app.web.problems import answer_errors_as_problems
-from app.web.routes import fit, jobs, playground, service, solve
+from app.web.routes import fit, jobs, live, playground, service, solve
 from app.web.routes.document import DocumentRoute
 from app.web.service import Service
 
-ROUTERS: list[APIRouter] = [solve.router, fit.router, jobs.router, service.router, service.probes, playground.router]
+ROUTERS: list[APIRouter] = [
+    solve.router,
+    live.router,
+    fit.router,
+    jobs.router,
+    service.router,
+    service.probes,
+    playground.router,
+]
 # A worker answers only for its health and metrics.
 WORKER_ROUTERS = [service.probes]
 

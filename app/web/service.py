@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from app import metrics
 from app.errors import Busy
 from app.logs import fields
+from app.operations.live_models import LiveModels
 from app.operations.memory import MemoryPool
 from app.settings import Settings
 from app.web.threads import RequestThreads
@@ -42,6 +43,7 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.memory = settings, MemoryPool(settings.max_memory)
+        self.live_models = LiveModels(self.memory, settings.live_idle)
         self.solves = RequestThreads("solve", _SOLVE_THREADS, settings.max_requests)
         self.submissions = RequestThreads("submit", _SUBMISSION_THREADS, settings.max_requests)
         self.ready = self.stopping = False
@@ -58,6 +60,7 @@ class Service:
         metrics.MEMORY_LIMIT.set(self.memory.limit)
         metrics.MEMORY_RESERVED.set_function(lambda: self.memory.taken)
         metrics.REQUESTS_SOLVING.set_function(lambda: self.solves.at_work)
+        self.live_models.start()
         self._starting = asyncio.ensure_future(self._start())
 
     async def _start(self) -> None:

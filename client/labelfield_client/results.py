@@ -44,7 +44,7 @@ class Changed(NamedTuple):
     """The sites of a live model that took a new label, by flat index."""
 
     sites: NDArray[np.int32]
-    labels: NDArray[np.int32]
+    labels: NDArray[Any]
 
 
 @dataclass(slots=True, eq=False)
@@ -111,7 +111,7 @@ def read_result(document: dict[str, Any]) -> Result:
         _array(optional("log_partitions"), np.float64),
         best and Best(_array(best["labelings"], np.int32), _array(best["energies"], np.float64)),
         _array(optional("samples"), np.int32),
-        changed and Changed(_array(changed["sites"], np.int32), _array(changed["labels"], np.int32)),
+        changed and Changed(_array(changed["sites"], np.int32), _array(changed["labels"])),
     )
 
 
