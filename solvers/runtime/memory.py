@@ -27,14 +27,9 @@ class Memory:
         """Gives back all that was reserved since `self.reserved` had this value."""
         self.reserved = reserved
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Gives back at its end whatever was reserved inside it."""
-        before = self.reserved
-        try:
-            yield
-        finally:
-            self.release_to(min(before, self.reserved))
+    def scope(self) -> "_Scope":
+        """For `with`: gives back at its end whatever was reserved inside it."""
+        return _Scope(self)
 
     @contextmanager
     def holding(self, size: int, purpose: str) -> Iterator[None]:
@@ -44,3 +39,19 @@ class Memory:
             yield
         finally:
             self.release_to(max(0, self.reserved - size))
+
+
+class _Scope:
+    """A class, as a generator with `contextmanager` takes several times as long, and every request opens two."""
+
+    __slots__ = ("_before", "_memory")
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._before = memory, memory.reserved
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        if self._memory.reserved > self._before:
+            self._memory.release_to(self._before)
