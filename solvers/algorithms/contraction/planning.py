@@ -40,6 +40,8 @@ _SHARE_OF_WORK, _SHARE_OF_BUDGET = 0.5, 0.1
 _LEAST_EFFORT = 0.4 * MILLISECOND
 # The first round offers each step this many rotations. Shorter rounds seldom leave the greedy tree's shape.
 _FIRST_SWEEPS = 100
+# A round that is shorter than this share of all effort so far would find nothing new.
+_LEAST_ROUND = 0.3
 # After this many rounds, more of them will not bring a tree down by this factor.
 _TELLING_ROUNDS, _HOPELESS = 2, 1000
 # The temperatures from which a greedy tree is reshaped and the best one polished, and at which both end.
@@ -95,7 +97,7 @@ class Planner:
                 return
             if self._orders < KINDS_OF_ORDER - 1 and allowance > self._effort:
                 self._try_order(run)
-            elif allowance >= 2 * least_effort(self.best):
+            elif allowance >= max(2 * least_effort(self.best), _LEAST_ROUND * self._effort):
                 self._anneal(allowance, run)
             else:
                 return
