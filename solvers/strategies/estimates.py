@@ -100,7 +100,8 @@ class Estimates:
         if (found := self.log_partition()) is not None:
             return {"log_partition": within_reason(found, model, self.energy)}
         if self.allowed is None:
-            return {}
+            # With nothing to go on, the highest value that it could have will do.
+            return {"log_partition": within_reason(math.inf, model, self.energy)}
         gains = local_log_masses(model, self.labeling)
         extras = {"log_partition": float(gains.sum()) - self.energy}
         if model.members is None:

@@ -41,6 +41,8 @@ ESTIMABLE = frozenset({"marginals", "min_marginals", "log_partition", "samples"}
 # The limits of a small model. Message passing does well on a picture, a grid whose edges all favour like labels, so
 # there it takes over sooner.
 _MOST_PICTURE_SITES, _MOST_SITES, _MOST_TABLE_ENTRIES = 5000, 30_000, 30_000_000
+# The memory that the narrowest join graphs and their samplers need, for each entry of a clique and of a site.
+_BYTES_PER_TABLE_ENTRY, _BYTES_PER_ENTRY = 150, 12_000
 # The work of making one join graph, for a site and for a clique. A small model must have time for several.
 _SITE_WORK, _CLIQUE_WORK, _GRAPHS = 30_000, 5000, 6
 # The share of the time that the search for a labeling may take. A large model's estimates depend on it more.
@@ -141,6 +143,8 @@ def _is_small(model: Model, run: Run) -> bool:
     sites = model.sites - len(model.pinned)
     is_picture = model.offsets and model.terms.pairwise.kind != TABLE and not repels(model)
     if sites > (_MOST_PICTURE_SITES if is_picture else _MOST_SITES) or table_entries(model) > _MOST_TABLE_ENTRIES:
+        return False
+    if _BYTES_PER_TABLE_ENTRY * table_entries(model) + _BYTES_PER_ENTRY * model.entries > run.memory.available:
         return False
     work = _SITE_WORK * sites + _CLIQUE_WORK * (model.edge_count + model.factor_count)
     return _GRAPHS * work < SECOND * run.seconds_left

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import mannwhitneyu
 
-from solvers.algorithms.approximate import gibbs
+from solvers.algorithms.approximate import gibbs, widening
 from solvers.algorithms.approximate.mini_buckets import mini_buckets
 from solvers.algorithms.approximate.pools import Pool
 from solvers.algorithms.approximate.propagation import Propagation, written_terms
@@ -137,6 +137,27 @@ def test_every_answer_with_evidence_and_forbidden_entries(out_of_reach, never):
         assert abs(np.bincount(drawn, minlength=energies.size) / 3000 - softmax(-energies.ravel())).max() < 0.04
 
 
+@pytest.mark.parametrize("never", [np.inf, 1e30, 1e200])
+def test_samplers_make_up_for_narrow_join_graphs(out_of_reach, never, monkeypatch):
+    monkeypatch.setattr(widening, "_FIRST_BITS", 3)
+    monkeypatch.setattr(widening, "_MOST_BITS", 3)
+    for model, _ in feasible_models(3, order=3, forbidden=0.05):
+        model.factors = [(sites, np.minimum(table, never)) for sites, table in model.factors]
+        stop, energies = {"iterations": 8, "seconds": 600}, model.energies()
+        result = solve(model.request(), include=["marginals", "log_partition"], approximate=True, stop=stop)
+        assert hellinger(result["marginals"], true_marginals(energies)) < 0.02
+        assert result["log_partition"] == pytest.approx(true_log_partition(energies), abs=0.15)
+
+
+@pytest.mark.parametrize("never", [1e30, 1e200])
+def test_annealing_keeps_its_digits_past_huge_costs(never):
+    model, _ = next(feasible_models(1, order=3, forbidden=0.05))
+    model.evidence, model.unary = {}, [np.minimum(row, never) for row in model.unary]
+    model.factors = [(sites, np.minimum(table / 2, never)) for sites, table in model.factors]
+    draws = annealed_draws(task_for(model.request()).named.model, 100, np.random.default_rng(0), Run())
+    assert finished(draws).log_partition == pytest.approx(true_log_partition(model.energies()), abs=1.5)
+
+
 def test_an_infeasible_model_has_no_distribution(out_of_reach):
     differ = [[np.inf, 0], [0, np.inf]]
     request = {"sites": 3, "labels": 2, "factors": [{"sites": [s, (s + 1) % 3], "costs": differ} for s in range(3)]}
@@ -231,9 +252,9 @@ def test_label_costs_are_estimated_near_the_best_labeling():
     assert np.min(result["min_marginals"], axis=1) == pytest.approx([energies.min()] * 5)
 
 
-@pytest.mark.parametrize("megabytes", [1, 3, 10])
-def test_little_memory_gives_a_coarser_answer(megabytes):
-    task = task_for(spin_glass(40), include=EVERYTHING, approximate=True, stop={"iterations": 12, "seconds": 600})
+@pytest.mark.parametrize("megabytes", [1, 3, 50])
+def test_little_memory_gives_a_coarser_answer(out_of_reach, megabytes):
+    task = task_for(spin_glass(40), include=EVERYTHING, approximate=True, stop={"iterations": 6, "seconds": 600})
     task.run.memory.limit = task.run.memory.reserved + megabytes * 2**20
     result = task.result()
     assert result["approximate"]

@@ -56,6 +56,10 @@ class Pool:
         self._estimate: Estimate | None = None
         self.labelings: Array | None = None
 
+    @staticmethod
+    def memory(sites: int, entries: int, kept: int) -> int:
+        return 8 * (_GROUPS + 4) * entries + 4 * kept * sites
+
     def add(self, population: Population, rng: np.random.Generator) -> None:
         group, self.runs, self._estimate = self.runs % _GROUPS, self.runs + 1, None
         if population.log_partition == -math.inf:
@@ -111,7 +115,8 @@ def with_missed_modes(estimates: list[Estimate], least_log_partition: float, sta
     least, roots, judged = max([least_log_partition, *lows]), np.sqrt([one.marginals for one in estimates]), []
     noises = np.array([one.noise.mean() for one in estimates])
     for one, own_roots in zip(estimates, roots, strict=True):
-        shortfall = max(0.0, least - one.log_partition - math.sqrt(one.variance))
+        # The cap only keeps its square finite.
+        shortfall = min(max(0.0, least - one.log_partition - math.sqrt(one.variance)), 1e9)
         missed = -math.expm1(-shortfall)
         # Past a nat or so it has missed nearly all, and the shortfall only tells the bad from the worse.
         bias = _MODES_APART * missed * max(missed, shortfall)

@@ -27,6 +27,10 @@ _SITES_PER_LOOK = 16
 _COOLING_STEP = 0.2
 # Sweeps at the final temperature, as a share of those that led there. Only they count towards the marginals.
 _FINAL_SWEEPS = 0.3
+# Once an energy has been this large, the running sum of its changes has lost digits that matter.
+_DROWNING = 1e9
+# The work of calling a kernel from Python.
+_CALL_WORK = 20_000
 # A run near a given labeling. Longer chains would stray further from it, and more of them spend less time in Python.
 _NEARBY_CHAINS, _NEARBY_SWEEPS = 4, 60
 
@@ -126,7 +130,8 @@ def annealed_draws(model: Model, size: int, rng: np.random.Generator, run: Run) 
     log_partition, penalties, coldness, steps = float(np.log(counts).sum()), np.zeros(size), 0.0, 0
     work = size * sweep_work(model)
     while coldness < 1:
-        colder = min(1.0, coldness + _COOLING_STEP / (float(energies.std()) + 1e-9))
+        largest = float(np.abs(energies).max()) + 1
+        colder = min(1.0, coldness + _COOLING_STEP / (float((energies / largest).std()) * largest + 1e-9))
         penalties += (colder - coldness) * energies
         coldness, steps = colder, steps + 1
         if coldness == 1 and soft is not model:
@@ -139,6 +144,9 @@ def annealed_draws(model: Model, size: int, rng: np.random.Generator, run: Run) 
             labelings, energies, penalties = labelings[picks], energies[picks], np.zeros(size)
             log_partition += gained
         sweep(soft if coldness < 1 else model, labelings, energies, coldness, random, run)
+        if largest > _DROWNING:
+            energies = np.array([soft.energy(labeling) for labeling in labelings])
+            yield work + size * _CALL_WORK
         yield work
     masses, sweeps = np.zeros(model.entries), 1 + int(_FINAL_SWEEPS * steps)
     for _ in range(sweeps):

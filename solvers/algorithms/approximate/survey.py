@@ -50,12 +50,16 @@ _ROUND_SHARE = 0.4
 _TASKS = 4
 # A task's work: at least this, and this share of all so far. More wastes less on judging, but heeds it later.
 _LEAST_TASK, _TASK_SHARE = 8 * MILLISECOND, 0.02
+# What Python adds to each step of a sampler.
+_STEP_WORK = 0.05 * MILLISECOND
 # Particles in a run. More lose less variety to resampling, but leave fewer runs to judge the error by.
 _FEWEST_GUIDED, _MOST_GUIDED, _ANNEALED = 32, 4096, 32
 # The labels of all particles of a guided run. More would not stay in the cache.
 _GUIDED_LABELS = 2_000_000
-# For each of those, in all the runs that can be under way at once.
-_BYTES_PER_LABEL = 72
+# For each particle and each label of each site, in all the runs that can be under way at once.
+_BYTES_PER_LABEL = 36
+# The pools that all rounds together may leave.
+_MOST_POOLS = 16
 # Chains from the best labeling agree with each other even where they miss much, so they count as this far off.
 _NEARBY_BIAS = 0.05
 # It stops early once the typical Hellinger distance, and the standard error of ln Z, are judged to be below these.
@@ -76,7 +80,7 @@ class _Contender:
         finished = []
         while work > 0:
             try:
-                work -= next(self._under_way[task])
+                work -= next(self._under_way[task]) + _STEP_WORK
             except StopIteration as end:
                 finished.append(end.value)
                 self._under_way[task] = self._begin(self._rngs[task])
@@ -98,14 +102,19 @@ class Survey:
         self._settled_bethe = -math.inf  # the same, from the latest beliefs that came to rest
         self._is_exact = False
         self.is_infeasible = False
+        in_cache = min(_MOST_GUIDED, _GUIDED_LABELS // model.sites)
+        in_memory = run.memory.available // (4 * _BYTES_PER_LABEL * model.entries)
+        self._guided_size = max(_FEWEST_GUIDED, min(in_cache, in_memory))
+        self._annealer = self._sampler(lambda rng: annealed_draws(model, _ANNEALED, rng, run))
+        self._nearby: list[_Contender] = []  # it has one sampler, or none
+        if best is not None:
+            self._nearby.append(self._sampler(partial(nearby_draws, model, best, run=run), _NEARBY_BIAS))
 
     def steps(self) -> Iterator[None]:
         """Yields whenever the answers have improved. It ends when they are close enough or the budget is spent."""
-        model, run, budget, best = self._model, self._run, self._budget, self._best
-        run.reserve(_BYTES_PER_LABEL * min(_GUIDED_LABELS, _MOST_GUIDED * model.entries), "the particles")
-        unguided = [self._sampler(lambda rng: annealed_draws(model, _ANNEALED, rng, run))]
-        if best is not None:
-            unguided.append(self._sampler(lambda rng: nearby_draws(model, best, rng, run), _NEARBY_BIAS))
+        model, run, budget = self._model, self._run, self._budget
+        pool_bytes = Pool.memory(model.sites, model.entries, self._kept)
+        run.reserve(_BYTES_PER_LABEL * self._guided_size * model.entries + _MOST_POOLS * pool_bytes, "the samplers")
         ways, widening, memory = [*_BOLD_WAYS, *_CAUTIOUS_WAYS], Widening(self._terms), run.memory.available / 2
         join = widening.wider(0, memory / len(ways), run)
         while join is not None:
@@ -120,10 +129,10 @@ class Survey:
                 count = 2 if on_trial else len(ways)
                 join = widening.wider(_ROUND_SHARE * budget.left / count, memory / count, run)
                 if join is None:
-                    yield from self._sample(self._guided(guides, budget.left), unguided, math.inf)
+                    yield from self._sample(self._guided(guides, budget.left), math.inf)
                 elif on_trial:
                     samplers = self._guided(guides, work * len(ways))
-                    yield from self._sample(samplers, unguided, work * len(ways))
+                    yield from self._sample(samplers, work * len(ways))
                     ways = [self._better(pair, samplers) for pair in (_BOLD_WAYS, _CAUTIOUS_WAYS)]
                     del samplers
                 del guides
@@ -133,7 +142,7 @@ class Survey:
     def _guided(self, guides: dict[_Way, Propagation], work: float) -> dict[_Way, _Contender]:
         """A sampler for each guide, whose runs are short enough that this much work can judge them all."""
         affordable = work / (2 * LEAST_RUNS * len(guides) * particle_work(next(iter(guides.values()))))
-        size = int(max(_FEWEST_GUIDED, min(_MOST_GUIDED, _GUIDED_LABELS / self._model.sites, affordable)))
+        size = int(np.clip(affordable, _FEWEST_GUIDED, self._guided_size))
         return {way: self._sampler(partial(guided_draws, guide, size, run=self._run)) for way, guide in guides.items()}
 
     def _sampler(self, begin: Callable[[np.random.Generator], Draws], bias: float = 0.0) -> _Contender:
@@ -171,22 +180,23 @@ class Survey:
                 self._take_turn([(exact, 0)], 1.0)
         return dict(zip(ways, guides, strict=True))
 
-    def _sample(self, guided: dict[_Way, _Contender], unguided: list[_Contender], work: float) -> Iterator[None]:
+    def _sample(self, guided: dict[_Way, _Contender], work: float) -> Iterator[None]:
         """Goes on for this much work and until every guide has been tried, or for as long as it may."""
         budget, until = self._budget, self._budget.spent + work
-        samplers = [*guided.values(), *unguided]
+        # More runs near the best labeling would find nothing new, so that sampler never gets most of the work.
+        rivals = [*guided.values(), self._annealer]
         # The annealer has every other turn at exploring, as its runs are the longest and its errors unlike the others'.
-        others = itertools.cycle([sampler for other in samplers for sampler in (unguided[0], other)])
+        rest = [*guided.values(), *self._nearby]
+        others = itertools.cycle([sampler for other in rest for sampler in (self._annealer, other)])
         while budget.left > 0 and not self._is_close():
-            untried = [sampler for sampler in samplers if sampler.pool.runs < LEAST_RUNS and sampler is not unguided[0]]
-            if budget.spent >= until and not set(untried) - set(unguided):
-                return
-            if set(untried) - set(unguided):
+            if untried := [sampler for sampler in guided.values() if sampler.pool.runs < LEAST_RUNS]:
+                untried += [sampler for sampler in self._nearby if sampler.pool.runs < LEAST_RUNS]
                 tasks = [(untried[task % len(untried)], task // len(untried)) for task in range(_TASKS)]
-            else:
-                # More runs near the best labeling would find nothing new.
-                best = min([*guided.values(), unguided[0]], key=self._error_of)
+            elif budget.spent < until:
+                best = min(rivals, key=self._error_of)
                 tasks = [(next(others), 0), *((best, task) for task in range(1, _TASKS))]
+            else:
+                return
             self._take_turn(tasks, max(_LEAST_TASK, min(_TASK_SHARE * budget.spent, budget.left / (4 * _TASKS))))
             yield
 
@@ -216,10 +226,6 @@ class Survey:
         if sampled is None:
             return False
         return bool(np.sqrt(sampled.noise).mean() < _CLOSE_MARGINALS and sampled.variance < _CLOSE_LOG_PARTITION**2)
-
-    @property
-    def has_answers(self) -> bool:
-        return bool(self._beliefs)
 
     def marginals(self) -> F64:
         sampled = self._sampled()
