@@ -7,6 +7,7 @@ test.tsv.gz, with a word and its tag on each line and an empty line after each s
 import gzip
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,18 @@ from benchmarks.harness import header, ms, row, service, timed
 
 L2 = 0.1
 TAGS, WORDS, SENTENCES = 17, 9000, 2000
-# As shares of white matter's brightness.
-NOISE_LEVELS = (0.05, 0.09)
+# As a share of white matter's brightness.
+NOISE = 0.09
+# dipy must be given a smoothness. It ends soon at the first, and is far more accurate at the second.
+DIPY_SMOOTHNESSES = (0.1, 0.5)
 
 
 def run(options):
     with service() as server, Client(server.url) as client:
         if options.only in "tagger":
             compare_taggers(client)
-        for noise in NOISE_LEVELS:
-            if options.only in f"tissues {noise:.0%}":
-                compare_tissues(client, noise)
+        if smoothnesses := [beta for beta in DIPY_SMOOTHNESSES if options.only in f"tissues {beta}"]:
+            compare_tissues(client, smoothnesses)
 
 
 def made_up_sentences():
@@ -47,7 +49,9 @@ def made_up_sentences():
 def corpus():
     if folder := os.environ.get("LABELFIELD_TAGGED"):
         texts = (gzip.decompress((Path(folder) / f"{part}.tsv.gz").read_bytes()).decode() for part in ("train", "test"))
-        return [[[line.split("\t") for line in block.split("\n")] for block in text.strip().split("\n\n")] for text in texts]
+        return [
+            [[line.split("\t") for line in block.split("\n")] for block in text.strip().split("\n\n")] for text in texts
+        ]
     sentences = list(made_up_sentences())
     return sentences[:SENTENCES], sentences[SENTENCES:]
 
@@ -93,7 +97,9 @@ def compare_taggers(client):
         tagger.close()
 
     header(f"{len(truth):,} words, {len(columns):,} features, {len(tags)} tags", "Labelfield", "crfsuite", "Ratio")
-    row(f"Training ({fit.iterations} iterations)", ms(training), ms(their_training), f"{their_training / training:.1f}×")
+    row(
+        f"Training ({fit.iterations} iterations)", ms(training), ms(their_training), f"{their_training / training:.1f}×"
+    )
     row(f"Tagging {len(right):,} words", ms(tagging), ms(their_tagging), f"{their_tagging / tagging:.1f}×")
     found = tags[result.labeling], np.concatenate(their_tags)
     row("Words right", *(f"{np.mean(given == right):.2%}" for given in found), "")
@@ -120,16 +126,17 @@ def dice(labeling, truth):
     return f"{scores.mean():.3f} ({', '.join(f'{score:.3f}' for score in scores)})"
 
 
-def compare_tissues(client, noise):
+def compare_tissues(client, smoothnesses):
     from dipy.segment.tissue import TissueClassifierHMRF
 
-    image, mask, truth = noisy_brain(noise)
+    image, mask, truth = noisy_brain(NOISE)
     model = {"labels": 3, "graph": {"type": "grid", "mask": mask}, "pairwise": {"type": "potts"}}
     model["unary"] = {"observed": image.astype(np.float32)}
     ours, fit = timed(lambda: client.fit(model, ["/unary/values", "/unary/sigma", "/pairwise/weight"]), 1)
-    # dipy must be given a smoothness. Its class 0 is the background.
-    theirs, (_, classes, _) = timed(lambda: TissueClassifierHMRF(verbose=False).classify(image, 3, 0.1), 1)
-    header(f"MNI template, {mask.sum():,} voxels, {noise:.0%} noise", "Labelfield", "dipy", "Ratio")
-    row("Time", ms(ours), ms(theirs), f"{theirs / ours:.1f}×")
-    row("Mean Dice (fluid, grey, white)", dice(fit.labeling, truth), dice(classes - 1, truth), "")
+    header(f"MNI template, {mask.sum():,} voxels, {NOISE:.0%} noise", "Time", "Ratio", "Dice (fluid, grey, white)")
+    row("Labelfield", ms(ours), "", dice(fit.labeling, truth))
+    for beta in smoothnesses:
+        theirs, (_, classes, _) = timed(partial(TissueClassifierHMRF(verbose=False).classify, image, 3, beta), 1)
+        # Its class 0 is the background.
+        row(f"dipy, beta {beta}", ms(theirs), f"{theirs / ours:.1f}×", dice(classes - 1, truth))
     print()

@@ -11,6 +11,7 @@ from app.schemas.fit import FitRequest
 from app.translation.fit_examples import (
     WholeExample,
     check_some_are_known,
+    in_time,
     model_spec,
     read_starts,
     read_truth,
@@ -108,10 +109,10 @@ class ForAccuracy:
             detail = f"Accuracy is tuned by trials, for up to {MOST_NUMBERS} numbers, and these are {count:,}."
             raise TooLarge(f"{detail} Learn fewer, or learn them by likelihood.", "/learn")
         self._trials = []
-        for example in examples:
+        for example in in_time(examples, run):
             with example.blamed():
                 self._trials.append(_Trials(example, self._starts, solver, call, run))
-        check_some_are_known([trials.truth for trials in self._trials])
+        check_some_are_known([trials.truth for trials in self._trials], len(examples))
 
     def start(self) -> Parameters:
         return self._starts

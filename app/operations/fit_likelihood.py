@@ -11,6 +11,7 @@ from app.schemas.model import Adjacency
 from app.translation.fit_examples import (
     WholeExample,
     check_some_are_known,
+    in_time,
     model_spec,
     read_starts,
     read_truth,
@@ -55,14 +56,14 @@ class ByLikelihood:
         sent = whole_examples(request, targets)
         self._starts = read_starts(request.model, sent[0], _with_companions(targets), self._translator.reader)
         self._check_starts(sent[0], targets)
-        # A refusal needs every example read, so the time limit is not kept until they are.
+        # An example that has been begun is read and checked to its end.
         unhurried = dataclasses.replace(run, deadline=math.inf, cancelled=lambda: False)
         examples = []
-        for example in sent:
+        for example in in_time(sent, run):
             with example.blamed(), call.memory.scope():
                 examples.append(self._labelled(example, unhurried))
             run.reserve(example_memory(examples[-1]), "the examples")
-        check_some_are_known([example.truth for example in examples])
+        check_some_are_known([example.truth for example in examples], len(sent))
 
         self._learned = {}
         for path, start in self._starts.items():

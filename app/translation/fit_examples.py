@@ -22,6 +22,7 @@ from app.translation.fit_pointers import (
 from app.translation.matrices import read_matrix
 from app.translation.models import NamedModel
 from app.translation.reader import Reader
+from solvers.engine.run import Run
 from solvers.errors import Invalid, Refusal, Unsupported
 from solvers.model.build.unary import labels_or_none
 from solvers.model.kinds import DISCRETE
@@ -153,6 +154,14 @@ def read_truth(example: WholeExample, named: NamedModel, reader: Reader) -> Arra
     return labels_or_none(values, limits, mask, pointer).reshape(-1)
 
 
-def check_some_are_known(truths: list[Array]) -> None:
-    if not any((truth >= 0).any() for truth in truths):
+def in_time(examples: list[WholeExample], run: Run) -> Iterator[WholeExample]:
+    """The first, and the others while there is time. A fit that lacks some ends at once, and answers with its start."""
+    for example in examples:
+        yield example
+        if run.seconds_left <= 0 or run.cancelled():
+            return
+
+
+def check_some_are_known(truths: list[Array], examples: int) -> None:
+    if len(truths) == examples and not any((truth >= 0).any() for truth in truths):
         raise Invalid("Every truth is -1 throughout, so there is nothing to learn from.", "/examples")

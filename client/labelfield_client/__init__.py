@@ -19,6 +19,7 @@ from labelfield_client.errors import (
 )
 from labelfield_client.fits import Fit, FitRow
 from labelfield_client.jobs import Job, JobStatus
+from labelfield_client.live import LiveModel
 from labelfield_client.results import Best, Changed, Messages, Result, TraceRow
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "JobFailed",
     "JobStatus",
     "LabelfieldError",
+    "LiveModel",
     "Messages",
     "NoResult",
     "NotFinished",

@@ -13,6 +13,7 @@ from labelfield_client.connection import Connection, open_http
 from labelfield_client.errors import ServiceError, error_of
 from labelfield_client.fits import Fit, read_fit
 from labelfield_client.jobs import Job, JobStatus, read_status
+from labelfield_client.live import LiveModel
 from labelfield_client.results import Result, read_result
 
 # The API's own model. An array may stand wherever a list does, and a `Path` or bytes for a UAI text.
@@ -82,6 +83,10 @@ class Client:
         request = _request(model=model, items=[_request(**item) for item in items], **options)
         answers = self._connection.call("POST", "v1/batch", request)["results"]
         return [error_of(answer["error"]) if "error" in answer else read_result(answer) for answer in answers]
+
+    def keep(self, model: Model, **options: Unpack[Options]) -> LiveModel:
+        """Solves the model and keeps it in the service, so that small changes to it are answered quickly."""
+        return LiveModel(self._connection, _request(model=model, **options))
 
     def fit(
         self, model: Model, learn: str | Iterable[str], examples: Examples | None = None, **options: Unpack[FitOptions]

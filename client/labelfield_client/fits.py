@@ -38,7 +38,7 @@ class Fit:
         """The learned model for new data, ready to solve. `own` is what an example would have as its `model`."""
         if self._fitted is None:
             raise ValueError("A job that was found by its id does not know its model. Use `applied_to(model)`.")
-        return self.applied_to(_merged(self._fitted, own))
+        return self.applied_to(merged(self._fitted, own))
 
     def applied_to(self, model: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of any model, with what was learned in place."""
@@ -85,7 +85,7 @@ def _with_value(within: Any, steps: list[str], value: Any) -> Any:
     return items
 
 
-def _merged(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+def merged(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """As the service merges an example's model into the shared one."""
     model = {**shared, **own}
     if shared.get("dense") and own.get("dense"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
+from solvers.engine.work import SECOND, chunk_size
 from solvers.kernels.learning.chains import WIDEST_TABLE, ChainPass, sum_chains
 from solvers.kernels.learning.trees import Branches, TreePass, gather_trees, spread_trees
 from solvers.model.model import Array
@@ -17,6 +17,8 @@ from solvers.runtime.lanes import LANES
 FEWEST_FOR_FLOAT32 = 10_000
 # Trees are shared among threads in pieces of about this many unary costs, whose messages stay in the cache.
 _PIECE_COSTS = 60_000
+# The float32 pass cannot stop within a chain. A longer one than this takes the other, which is some times slower.
+_MOST_UNBROKEN_WORK = SECOND / 2
 
 
 class Expectation(NamedTuple):
@@ -40,7 +42,9 @@ class ForestSums:
         self._bounds = [*np.unique(roots[holding]).tolist(), len(order)]
         in_a_row = np.array_equal(order, sites) and ((parents < 0) | (parents == sites - 1)).all()
         plain = in_a_row and not up.any() and ((down == 0) | (down == 1)).all()
-        self._joined = down.astype(np.uint8) if plain and len(order) * labels >= FEWEST_FOR_FLOAT32 else None
+        unbroken_work = np.diff(self._bounds).max() * (40 + labels * labels / 6)
+        suits_float32 = len(order) * labels >= FEWEST_FOR_FLOAT32 and unbroken_work <= _MOST_UNBROKEN_WORK
+        self._joined = down.astype(np.uint8) if plain and suits_float32 else None
 
     @staticmethod
     def memory(sites: int, labels: int) -> int:

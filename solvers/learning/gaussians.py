@@ -55,3 +55,19 @@ def moments_of(data: Data, means: Array, shares: Array) -> Moments:
         moments.squares[label] = np.einsum("cs,cs,s->", offsets, offsets, masses)
         moments.shifts[label] = np.einsum("cs,s->c", offsets, masses)
     return moments
+
+
+def joined_data(parts: list[Data]) -> Data:
+    points, weights = zip(*parts, strict=True)
+    return Data(np.concatenate(points, axis=1), np.concatenate(weights))
+
+
+def labelled_classes(data: Data, truth: Array, start: Classes) -> Classes:
+    """Each label's own mean, and the sigma of all about those. What the data says nothing of stays as it starts."""
+    shares = (truth[:, None] == np.arange(len(start.means))).astype(np.float64)
+    masses, _, sums = moments_of(data, np.zeros_like(start.means), shares)
+    means = np.divide(sums, masses[:, None], out=start.means.copy(), where=masses[:, None] > 0)
+    squares = moments_of(data, means, shares).squares.sum()
+    if not squares:
+        return Classes(means, start.sigma)
+    return Classes(means, np.full_like(start.sigma, np.sqrt(squares / (masses.sum() * means.shape[1]))))

@@ -93,20 +93,25 @@ class HiddenFit:
         sums = ForestSums(field.branches, self._model.labels)
         classes, weight, table = self._first_classes, self._first_weight, self._table
         prior = sums.marginalise(np.zeros_like(field.costs), weight * table, run).log_partition
+        objective, unit = math.inf, typical_weight(field.weights)
         for iteration in itertools.count():
             marginals = class_costs(data, classes)
             marginals += field.costs
             posterior = sums.marginalise(marginals, weight * table, run)
             if not posterior.log_partition > -math.inf:
                 raise Invalid("The model forbids every labeling, so there is nothing to fit.", "/model")
-            objective = prior - posterior.log_partition + self._estimator.constant
-            gain = math.inf if record.objective is None else record.objective - objective
-            if gain >= 0:
+            before, objective = objective, prior - posterior.log_partition + self._estimator.constant
+            if record.objective is None or objective <= record.objective:
                 self._marginals = marginals
                 record.note(self._parameters(classes, weight, table), objective)
             # The first step also turns a table into transition probabilities, which may lose a little.
-            if gain < _LEAST_GAIN * len(marginals) and iteration > 1:
+            if before - objective < _LEAST_GAIN * len(marginals) and iteration > 1:
                 return
+            if not iteration and "weight" in self._free and abs(weight) * unit > _MILD_NATS * _STRONGEST:
+                # Under such a weight no label ever changes, so nothing would tell EM to lower it.
+                weight = _MILD_NATS / unit
+                prior = sums.marginalise(np.zeros_like(field.costs), weight * table, run).log_partition
+                continue
             classes = self._estimator.improved(classes, moments_of(data, classes.means, marginals))
             if "weight" in self._free:
                 energy = float((posterior.pairs * table).sum())

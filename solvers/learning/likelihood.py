@@ -14,7 +14,7 @@ from solvers.engine.run import Run
 from solvers.errors import Invalid
 from solvers.learning.expectations import ForestSums
 from solvers.learning.field import Field, end_to_end, typical_weight
-from solvers.learning.gaussians import Data
+from solvers.learning.gaussians import Data, joined_data
 from solvers.learning.lbfgs import BYTES_PER_PARAMETER, Point, descend
 from solvers.learning.losses import UNKNOWN, ForestLoss, PseudoLoss
 from solvers.learning.record import FitRecord, Learnable, Parameters
@@ -55,7 +55,7 @@ class _ExampleGroup:
         if features := [example.features for example in examples if example.features is not None]:
             self.unary = FeatureTerm(features, len(first.table))
         elif data := [example.data for example in examples if example.data is not None]:
-            self.unary = GaussianTerm(data)
+            self.unary = GaussianTerm(joined_data(data), truth)
 
     def costs(self, parameters: Parameters, run: Run) -> Array:
         """Always in the same array, as a new one would cost more to fetch than to fill."""
@@ -79,7 +79,7 @@ class _ExampleGroup:
 def example_memory(example: Labelled) -> int:
     """The bytes that it takes while it is fitted."""
     (sites, labels), features = example.field.costs.shape, example.features
-    size = sites * (56 * labels + 160) + 128 * len(example.field.weights) + 2000
+    size = sites * (48 * labels + 96) + 96 * len(example.field.weights) + 2000
     if features is not None:
         size += 88 * len(features.values) if isinstance(features, SparseMatrix) else 24 * features.size
     return int(size if example.data is None else size + 32 * example.data.points.size)
@@ -95,7 +95,8 @@ class Likelihood:
         alike: dict[object, list[Labelled]] = {}
         for example in examples:
             form = example.table.tobytes(), example.field.branches is None, type(example.features), type(example.data)
-            alike.setdefault(form, []).append(example)
+            if (example.truth != UNKNOWN).any():
+                alike.setdefault(form, []).append(example)
         for group in alike.values():
             run.reserve(ForestSums.memory(sum(len(one.truth) for one in group), len(group[0].table)), "the messages")
         symmetric = any(example.symmetric for example in examples)
@@ -146,19 +147,25 @@ class Likelihood:
         for point in descend(self, self._better_start(record), self._scales()):
             record.note(self.parameters(point.position), point.value)
 
+    def _plain_start(self) -> Array:
+        plain: Parameters = {}
+        for group in self._groups:
+            plain |= group.unary.plain_start(self.parameters(self.start)) if group.unary else {}
+        return np.where(self._free, self._vector(plain), self.start)
+
     def _better_start(self, record: FitRecord) -> Point:
-        """Notes the start, and returns it or else zeros. From far out, where the loss is a straight line, is slow."""
+        """Notes the start, and returns it or else a plain one: from far out, where the loss is straight, is slow."""
         point = self._point(self.start)
+        if point.value < math.inf:
+            record.note(self.parameters(point.position), point.value)
+        if not np.array_equal(plain := self._plain_start(), self.start):
+            other = self._point(plain)
+            if other.value < point.value:
+                record.note(self.parameters(plain), other.value)
+                return other
         if point.value == math.inf:
-            raise Invalid("At the starting values the truth has no probability. Start from milder ones.", "/model")
-        record.note(self.parameters(point.position), point.value)
-        if "values" in self._learned or not self.start[self._free].any():
-            return point
-        zeros = self._point(np.where(self._free, 0, self.start))
-        if zeros.value >= point.value:
-            return point
-        record.note(self.parameters(zeros.position), zeros.value)
-        return zeros
+            raise Invalid("The truths are too improbable to compute with. Make the model's costs milder.", "/model")
+        return point
 
     def _draw_unknown(self, vector: Array) -> None:
         parameters = self.parameters(vector)
@@ -170,7 +177,7 @@ class Likelihood:
     def _fit_with_draws(self, record: FitRecord) -> None:
         """Stochastic EM: draws the unknown labels, fits to them, and again. Once that has settled, takes the mean."""
         self._run.reserve(24 * _WINDOW * len(self.start), "the recent estimates")
-        self._draw_unknown(np.where(self._free, 0, self.start) if "values" not in self._learned else self.start)
+        self._draw_unknown(self._plain_start())
         point, scales, drift = self._better_start(record), self._scales(), Drift(_WINDOW)
 
         def next_round(point: Point) -> Point:

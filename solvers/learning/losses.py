@@ -8,7 +8,7 @@ import numpy as np
 from solvers.engine.run import Run
 from solvers.kernels.learning.trees import Branches
 from solvers.learning.expectations import ForestSums, lone_sites
-from solvers.learning.field import Field
+from solvers.learning.field import HUGE_COST, Field
 from solvers.learning.sampler import Sampler, Surroundings
 from solvers.model.build.graphs import from_ends
 from solvers.model.build.sparse import SparseMatrix, times, transposed_times
@@ -27,6 +27,12 @@ def clamped(costs: Array, truth: Array) -> Array:
     """The costs with every label forbidden that the truth rules out."""
     allowed = (truth[:, None] == UNKNOWN) | (truth[:, None] == np.arange(costs.shape[1]))
     return np.where(allowed, costs, np.inf)
+
+
+def _surprise(energy: float, log_partition: float) -> float:
+    """Their sum, -ln P. Where they cancel so far that rounding could pass for a gain, it counts as infinite."""
+    surprise = energy + log_partition
+    return surprise if abs(energy) < HUGE_COST * (1 + surprise) else math.inf
 
 
 class ForestLoss:
@@ -48,12 +54,12 @@ class ForestLoss:
             given = self._sums.marginalise(agreeing, table, run)
             free = self._sums.marginalise(costs, table, run)
             agreeing -= costs
-            return Loss(free.log_partition - given.log_partition, agreeing, given.pairs - free.pairs)
+            return Loss(_surprise(-given.log_partition, free.log_partition), agreeing, given.pairs - free.pairs)
         used = self._pairs != 0
         energy = costs.take(self._entries).sum() + (self._pairs[used] * table[used]).sum()
         free = self._sums.marginalise(costs, table, run)
         np.negative(costs, out=costs).reshape(-1)[self._entries] += 1
-        return Loss(energy + free.log_partition, costs, self._pairs - free.pairs)
+        return Loss(_surprise(energy, free.log_partition), costs, self._pairs - free.pairs)
 
 
 class PseudoLoss:
@@ -102,13 +108,14 @@ class PseudoLoss:
     def __call__(self, costs: Array, table: Array, run: Run) -> Loss:
         labels, complete = self._labels, len(self._known) == len(costs)
         local = times(self._votes, np.concatenate([table.T, table]))
-        local += costs if complete else costs[self._known]
         # A draw may break a hard rule that the truth keeps. Such a site is left out, by making it sure of its label.
-        own = local.take(self._entries)
-        if len(broken := np.flatnonzero(own == np.inf)):
-            local[broken], own[broken] = np.inf, 0
+        if self.needs_draws and np.isinf(table).any():
+            broken = np.flatnonzero(local.take(self._entries) == np.inf)
+            local[broken] = np.inf
             local.reshape(-1)[self._entries[broken]] = 0
-        value = own.sum() + self._softmax.marginalise(local, np.zeros((labels, labels)), run).log_partition
+        local += costs if complete else costs[self._known]
+        energy = local.take(self._entries).sum()
+        value = _surprise(energy, self._softmax.marginalise(local, np.zeros((labels, labels)), run).log_partition)
         np.negative(local, out=local).reshape(-1)[self._entries] += 1
         by_votes = transposed_times(self._votes, local)
         by_table = by_votes[:labels].T + by_votes[labels:]

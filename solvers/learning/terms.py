@@ -19,7 +19,7 @@ import numpy as np
 from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
 from solvers.kernels.sparse import add_products
-from solvers.learning.gaussians import Classes, Data, class_costs, moments_of
+from solvers.learning.gaussians import Classes, Data, class_costs, labelled_classes, moments_of
 from solvers.learning.record import Parameters
 from solvers.model.build.sparse import Matrix, SparseMatrix
 from solvers.model.model import Array, starts_of
@@ -34,6 +34,9 @@ class UnaryTerm(Protocol):
         """`by_costs` is the loss's gradient by the costs."""
 
     def curvature(self, parameters: Parameters) -> Parameters: ...
+
+    def plain_start(self, parameters: Parameters) -> Parameters:
+        """Values that are never far from the answer. Those that are left out are 0."""
 
 
 class FeatureTerm:
@@ -67,6 +70,9 @@ class FeatureTerm:
 
     def curvature(self, parameters: Parameters) -> Parameters:
         return {"coefficients": self._curvature}
+
+    def plain_start(self, parameters: Parameters) -> Parameters:
+        return {}
 
 
 def _tempered(uses: Any) -> Any:
@@ -106,9 +112,8 @@ class _DenseProduct(NamedTuple):
 class GaussianTerm:
     """Observed data, with a mean for each label and Gaussian noise."""
 
-    def __init__(self, parts: list[Data]) -> None:
-        points, weights = zip(*parts, strict=True)
-        self._data = Data(np.concatenate(points, axis=1), np.concatenate(weights))
+    def __init__(self, data: Data, truth: Array) -> None:
+        self._data, self._truth = data, truth
 
     @staticmethod
     def _classes(parameters: Parameters) -> Classes:
@@ -129,6 +134,10 @@ class GaussianTerm:
         mass = _tempered(weights.sum() / len(parameters["values"]))
         variance = points[:, weights > 0].var(axis=1).mean() if weights.any() else 0.0
         return {"values": np.array(mass / (variance or 1.0)), "log_sigma": np.array(mass)}
+
+    def plain_start(self, parameters: Parameters) -> Parameters:
+        means, sigma = labelled_classes(self._data, self._truth, self._classes(parameters))
+        return {"values": means, "log_sigma": np.log(sigma)}
 
 
 class Potential:

@@ -142,10 +142,11 @@ def test_a_chain_gives_back_its_transitions(forbids):
     assert (np.diff([row["objective"] for row in found["trace"]]) <= 0).all()
 
 
-def test_on_a_tree_it_is_the_exact_likelihood_that_ends_at_a_maximum():
+@pytest.mark.parametrize("start", [0.3, 1e30])
+def test_on_a_tree_it_is_the_exact_likelihood_that_ends_at_a_maximum(start):
     observed = np.array([0.1, -0.4, 0.5, 2.2, 1.4, 2.6, 1.9, 0.7, 2.4])
     edges = [[0, 1], [2, 1], [2, 3], [3, 4], [5, 3], [5, 6], [0, 7], [6, 8]]
-    model = picture(observed, 2, graph={"type": "edges", "edges": edges})
+    model = picture(observed, 2, graph={"type": "edges", "edges": edges}, pairwise={"type": "potts", "weight": start})
     found = fit(model | {"unary": {"observed": observed, "sigma": 1}}, EVERYTHING)
 
     def loss(first, second, sigma, weight):

@@ -199,6 +199,13 @@ def test_features_in_very_different_units_fit_as_well(picture):
     assert scaled["objective"] == pytest.approx(found["objective"], rel=1e-5)
 
 
+def test_class_means_are_found_from_a_start_in_the_wrong_units(picture):
+    truth = picture[1]
+    unary = {"observed": np.random.default_rng(7).normal(100 * truth, 60), "values": [0, 1]}
+    found = fit(POTTS_GRID | {"unary": unary}, [VALUES, WEIGHT, SIGMA], [{"truth": truth}])
+    np.testing.assert_allclose([*found[VALUES], found[SIGMA]], [0, 100, 60], atol=8)
+
+
 def test_the_number_of_threads_changes_nothing(monkeypatch):
     rng = np.random.default_rng(6)
     features = sparse((rng.random((12_000, 40)) < 0.2).astype(float))

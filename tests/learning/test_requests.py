@@ -126,6 +126,19 @@ def test_however_it_stops_it_has_parameters(request_, more):
     assert (result["stopped"], result["trace"], result["objective"]) == ("cancelled", rows, rows[-1]["objective"])
 
 
+@pytest.mark.parametrize("more", [{}, ACCURACY])
+def test_no_further_example_is_read_once_the_time_is_up(more):
+    found = fit(CHAIN, [WEIGHT], [{"truth": [-1] * 3}, {"truth": "unread"}], stop={"seconds": 0}, **more)
+    assert (found["stopped"], found["objective"], found[WEIGHT]) == ("seconds", None, 1)
+
+
+@pytest.mark.parametrize("graph", ["chain", "grid"])
+def test_an_example_without_a_known_site_adds_nothing(graph):
+    other = {"graph": {"type": graph}, "unary": {"costs": np.ones((4, 3) if graph == "chain" else (2, 2, 3))}}
+    found = fit(CHAIN, [WEIGHT], [GOOD, {"model": other, "truth": [-1] * 4}])
+    assert found[WEIGHT] == pytest.approx(fit(CHAIN, [WEIGHT], [GOOD])[WEIGHT], abs=1e-3)
+
+
 @pytest.mark.parametrize(("request_", "more"), list(requests()))
 def test_memory_is_reserved_before_it_is_taken(request_, more):
     call = new_call()
