@@ -27,7 +27,7 @@ def run(options):
     for case in cases(options):
         if len(case.table) > 2:
             _peaks(f"{case.name}, {case.size}", case.model(), ("icm", "hcf", "local_hcf", "auto"))
-    if options.models:
+    if options.models or options.only:
         return
     volume = _grid(256, 256, 128, 5)
     _peaks("costs, 256 × 256 × 128 × 5", volume, ("icm", "local_hcf"))
