@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from solvers.algorithms.convex import jumps, parabolas
 from solvers.algorithms.cuts import cut_memory
@@ -17,11 +17,10 @@ from solvers.engine.progress import Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.engine.stages import relay, stage
-from solvers.errors import Refusal, TooLarge
+from solvers.errors import Refusal
 from solvers.methods.dp import Dp
 from solvers.methods.elimination import Elimination, sweep_bits
 from solvers.methods.graph_cut import GraphCut
-from solvers.methods.icm import Icm
 from solvers.methods.trws import messages_memory
 from solvers.model.model import Model
 from solvers.model.traits import cost_range, table_entries
@@ -46,7 +45,7 @@ def portfolio(model: Model, run: Run, insists: bool) -> Steps:
     elif parabolas(model) and 2 * cut_memory(model) <= run.memory.available:
         yield from stage("jumps", jumps(model, run), run)
     elif model.factor_count:
-        run.reserve(Icm().memory(model, run), "icm")
+        run.reserve(_incumbent_memory(model), "icm")
         best = Incumbent(model, run)
         yield from stage("icm", best.descend(best.sweep), run)
         with _stopping_for_memory():
@@ -60,10 +59,10 @@ def portfolio_memory(model: Model, run: Run) -> int:
     if method := _exact_method(model, run):
         return method.memory(model, run)
     if model.factor_count:
-        return Icm().memory(model, run)
+        return _incumbent_memory(model)
     if reweighting_memory(model) <= run.memory.available:
         return turns_memory(model, run)
-    labeling = Icm().memory(model, run)
+    labeling = _incumbent_memory(model)
     thickness = slab_thickness(model, run.memory.available - labeling)
     return labeling + (slab_memory(model, thickness) if thickness else 0)
 
@@ -75,15 +74,19 @@ def _exact_method(model: Model, run: Run) -> Solver | None:
 
 
 def _in_little_memory(model: Model, run: Run) -> Steps:
-    """A good labeling without a bound is better than a refusal."""
-    run.reserve(Icm().memory(model, run), "icm")
+    """A good labeling without a bound is better than a refusal. ICM is first, so a time limit leaves no part raw."""
+    run.reserve(_incumbent_memory(model), "the labeling")
     best = Incumbent(model, run)
-    if thickness := slab_thickness(model, run.memory.available):
-        with suppress(TooLarge):
-            yield from stage("trws", in_slabs(best, thickness), run)
-            raise Stopped("memory")
     yield from stage("icm", best.descend(best.sweep), run)
+    if thickness := slab_thickness(model, run.memory.available):
+        with _stopping_for_memory():
+            yield from stage("trws", in_slabs(best, thickness), run)
     raise Stopped("memory")
+
+
+def _incumbent_memory(model: Model) -> int:
+    """Each site's label and its flags, with a little for what ICM needs at a time."""
+    return 6 * model.sites
 
 
 def _may_be_narrow(model: Model) -> bool:
@@ -114,7 +117,7 @@ def _pairwise(model: Model, run: Run, insists: bool) -> Steps:
         messages = passing.messages(run)
         del passing
     with _stopping_for_memory():
-        run.reserve(Icm().memory(model, run) + messages.to_first.nbytes + messages.to_second.nbytes, "the messages")
+        run.reserve(_incumbent_memory(model) + messages.to_first.nbytes + messages.to_second.nbytes, "the messages")
         yield from stage("proof", Proof(best, insists).steps(messages), run)
 
 

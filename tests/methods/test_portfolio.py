@@ -85,7 +85,7 @@ def test_a_grid_too_large_for_its_messages_is_solved_in_slabs(labels, masked):
     assert Auto().memory(model, Run(memory=MemoryAccount(limit))) <= limit
     whole, local = solve(model, Auto(), Run()), solve(model, Icm(), Run())
     slabs = solve(model, Auto(), Run(memory=MemoryAccount(limit)))
-    assert (slabs.status, slabs.stopped, methods(slabs)) == ("feasible", "memory", {"trws"})
+    assert (slabs.status, slabs.stopped, methods(slabs)) == ("feasible", "memory", {"icm", "trws"})
     assert slabs.trace[-2]["energy"] >= slabs.energy - 1e-6 == pytest.approx(model.energy(slabs.labeling))
     assert slabs.energy - whole.energy < 0.03 * (local.energy - whole.energy)
 
@@ -99,7 +99,7 @@ def test_a_bound_rounded_above_the_energy_leaves_no_gap():
 
 def test_an_edge_list_falls_back_to_icm_and_then_is_refused():
     model = regions((60, 60), 0.5, listed=True)
-    least = Icm().memory(model, Run())
+    least = Auto().memory(model, Run(memory=MemoryAccount(0)))
     solution = solve(model, Auto(), Run(memory=MemoryAccount(least)))
     assert (solution.stopped, solution.energy) == ("memory", solve(model, Icm(), Run()).energy)
     with pytest.raises(TooLarge):

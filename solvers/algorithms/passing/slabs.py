@@ -5,9 +5,7 @@ whatever lowers the slab's energy lowers the model's by as much. This gives no b
 """
 
 import dataclasses
-import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -50,17 +48,18 @@ def slab_memory(model: Model, thickness: int) -> int:
 
 
 def in_slabs(best: Incumbent, thickness: int) -> Steps:
-    """A quick round first, so that a time limit leaves no part untouched. The second has its borders elsewhere."""
-    rows, slices = itertools.count(1), best.model.shape[0]
+    """Two rounds, of which the second has its borders in the middle of the first one's slabs."""
+    starts = [start for first in (0, -(thickness // 2)) for start in range(first, best.model.shape[0], thickness)]
     yield best.progress(0, 0)
-    for start in range(0, slices, thickness):
-        yield best.progress(next(rows), _improve(best, start, start + thickness, lambda _: True))
-    for start in range(thickness // 2 - thickness, slices, thickness):
-        changed = _improve(best, start, start + thickness, lambda patience: patience.stalled or patience.exhausted)
-        yield best.progress(next(rows), changed)
+    for row, start in enumerate(starts, 1):
+        yield best.progress(row, _improve(best, start, start + thickness))
 
 
-def _improve(best: Incumbent, start: int, stop: int, enough: Callable[[Patience], bool]) -> int:
+def _enough(patience: Patience) -> bool:
+    return patience.stalled or patience.exhausted or patience.settled
+
+
+def _improve(best: Incumbent, start: int, stop: int) -> int:
     model, run = best.model, best.run
     slices, area = model.shape[0], math.prod(model.shape[1:])
     sites = slice(max(0, start - 1) * area, min(slices, stop + 1) * area)
@@ -70,7 +69,7 @@ def _improve(best: Incumbent, start: int, stop: int, enough: Callable[[Patience]
         slab = _slab(model, sites, labeling, holds_first=start > 0, holds_last=stop < slices)
         passing = Reweighting(slab, dataclasses.replace(run, stop=Stop(), initial=labeling))
         before = passing.best.tally
-        for _ in passing.steps(enough):
+        for _ in passing.steps(_enough):
             run.check()
     changed = int(np.count_nonzero(labeling != passing.best.labeling))
     labeling[:] = passing.best.labeling
