@@ -8,6 +8,7 @@ from solvers.kernels.elementary import decay
 from solvers.kernels.terms import copy, fill
 from solvers.runtime.jit import F32, inline, kernel
 from solvers.runtime.lanes import LANES, as_lanes, if_less, like, lower, span
+from solvers.runtime.octets import prefetch
 
 # A convolution works on four vectors at once, so that no sum waits for the one before it.
 STRETCH = 4 * LANES
@@ -67,6 +68,31 @@ def _convolve(source: F32, start: int, stride: int, taps: F32, target: F32, coun
         sums[0], sums[1], sums[2], sums[3] = first, second, third, fourth
 
 
+@inline
+def _share_out(grid: GridBlur, scales: F32, source: F32, centre: int, line: int, sums: F32) -> None:
+    """Sums one line of scales · source over the layers around `centre`, each by its nearness."""
+    first, end = max(0, centre - grid.skip + 1), min(grid.layers, centre + grid.skip)
+    whole, per_layer = grid.columns - grid.columns % (2 * LANES), np.float32(1 / grid.skip)
+    for column in range(0, whole, 2 * LANES):
+        pair = as_lanes(span(sums, column, 2 * LANES))
+        left = right = like(pair[0], 0.0)
+        for layer in range(first, end):
+            site = (layer * grid.lines + line) * grid.columns + column
+            values, factors = as_lanes(span(source, site, 2 * LANES)), as_lanes(span(scales, site, 2 * LANES))
+            share = np.float32(grid.skip - abs(layer - centre))
+            left += values[0] * factors[0] * share
+            right += values[1] * factors[1] * share
+        pair[0], pair[1] = left * per_layer, right * per_layer
+    rest = span(sums, whole, grid.columns - whole)
+    fill(rest, 0)
+    for layer in range(first, end):
+        site = (layer * grid.lines + line) * grid.columns + whole
+        values, factors = span(source, site, len(rest)), span(scales, site, len(rest))
+        share = np.float32(grid.skip - abs(layer - centre)) * per_layer
+        for column in range(len(rest)):
+            rest[column] += values[column] * factors[column] * share
+
+
 @kernel
 def blur_layers(
     grid: GridBlur, scales: F32, source: F32, coarse: F32, scratch: BlurScratch, start: int, stop: int
@@ -80,15 +106,10 @@ def blur_layers(
     reach, line_reach, column_reach = len(grid.layer_taps) // 2, len(grid.line_taps) // 2, len(grid.column_taps) // 2
     low, high = max(0, start - reach), min(grid.coarse_layers, stop + reach)
     for index in range(low, high):
-        centre = index * grid.skip
         for line in range(lines):
-            sums = span(slab, (index - low) * area + line * pitch, columns)
-            fill(sums, 0)
-            for layer in range(max(0, centre - grid.skip + 1), min(grid.layers, centre + grid.skip)):
-                site, share = (layer * lines + line) * columns, np.float32(1 - abs(layer - centre) / grid.skip)
-                values, factors = span(source, site, columns), span(scales, site, columns)
-                for column in range(columns):
-                    sums[column] += share * (values[column] * factors[column])
+            _share_out(
+                grid, scales, source, index * grid.skip, line, span(slab, (index - low) * area + line * pitch, columns)
+            )
 
     margin = (column_reach + LANES - 1) // LANES * LANES
     middle = span(padded, line_reach * pitch, area + STRETCH)
@@ -124,6 +145,9 @@ def add_interpolated(
             earlier, later = span(coarse, row * length + place, count), span(coarse, row * length + place + area, count)
             totals = span(planes, row * stride + column + first - start, count)
             for index in range(count // LANES):
+                # With many planes, the processor does not foresee that the next range of sites comes next.
+                prefetch(later, count + index * LANES)
+                prefetch(earlier, count + index * LANES)
                 between = as_lanes(earlier)[index] * before + as_lanes(later)[index] * after
                 as_lanes(totals)[index] += as_lanes(factors)[index] * between
             for site in range(count - count % LANES, count):

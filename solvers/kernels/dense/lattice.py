@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.runtime.jit import F32, F64, I32, U64, inline, kernel
-from solvers.runtime.lanes import LANES, as_lanes, if_less, like, span
+from solvers.runtime.lanes import LANES, as_lanes, higher, if_less, like, span, total
 from solvers.runtime.octets import (
     OCTET,
     lanes_to_octets,
@@ -35,6 +35,9 @@ _TILE = LANES * OCTET
 # Splatting and slicing take up to three octets at a time, which stay in registers while a site's corners are visited.
 _WIDEST = 3 * OCTET
 SCRATCH_SIZE = 4 * _TILE
+# Of many labels, most have next to no probability at most sites. An octet with none above this is not splatted. That
+# changes a filtered value by less than this, where the lattice itself errs by about 0.01.
+_NEGLIGIBLE = 5e-4
 # 2⁶⁴ over the golden ratio: multiplying by it spreads any change over the upper bits.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -167,7 +170,16 @@ def _add_octet(values: F32, position: int, factor: float, octet: Any) -> None:
 
 
 @inline
-def _splat_sites(vertices: I32, weights: F32, corners: int, tiles: F32, octets: int, values: F32, width: int) -> None:
+def _splat_sites(
+    vertices: I32,
+    weights: F32,
+    corners: int,
+    tiles: F32,
+    octets: int,
+    offsets: tuple[int, int, int],
+    values: F32,
+    width: int,
+) -> None:
     """For LANES sites. `octets` is a constant at each call, so that the tests of it are compiled away."""
     for lane in range(LANES):
         own_vertices, own_weights = span(vertices, lane * corners, corners), span(weights, lane * corners, corners)
@@ -175,32 +187,45 @@ def _splat_sites(vertices: I32, weights: F32, corners: int, tiles: F32, octets: 
         second, third = load_octet(tiles, _TILE + lane * OCTET), load_octet(tiles, 2 * _TILE + lane * OCTET)
         for corner in range(corners):
             position, weight = own_vertices[corner] * width, own_weights[corner]
-            _add_octet(values, position, weight, first)
+            _add_octet(values, position + offsets[0], weight, first)
             if octets > 1:
-                _add_octet(values, position + OCTET, weight, second)
+                _add_octet(values, position + offsets[1], weight, second)
             if octets > 2:
-                _add_octet(values, position + 2 * OCTET, weight, third)
+                _add_octet(values, position + offsets[2], weight, third)
+
+
+@inline
+def _matters(planes: F32, position: int, stride: int, rows: int) -> bool:
+    """Whether any of LANES sites has more than a negligible value in these planes."""
+    largest = as_lanes(span(planes, position, LANES))[0]
+    for row in range(1, rows):
+        largest = higher(largest, as_lanes(span(planes, position + row * stride, LANES))[0])
+    return bool(total(if_less(_NEGLIGIBLE, largest, 1.0, 0.0)) > 0)
 
 
 @kernel
 def splat(patch: PatchWork, planes: F32, stride: int, column: int, start: int, stop: int) -> None:
-    """Adds a range of sites to the patch's copies. In the planes, which are `stride` long, it starts at `column`."""
-    rows, corners, scratch = len(planes) // stride, patch.corners, patch.scratch
+    """Adds a range of sites to the patch's copies. In the planes, it starts at `column`."""
+    rows, corners, values, scratch = len(planes) // stride, patch.corners, patch.splatted, patch.scratch
     width = (rows + OCTET - 1) // OCTET * OCTET
-    for row in range(0, rows, _WIDEST):
-        octets, values = min(_WIDEST, width - row) // OCTET, span(patch.splatted, row, len(patch.splatted) - row)
-        for site in range(start, stop, LANES):
-            for octet in range(octets):
-                top, tile = row + octet * OCTET, span(scratch, octet * _TILE, _TILE)
-                lanes_to_octets(planes, top * stride + column + site - start, stride, rows - top, tile)
-            vertices = span(patch.vertices, (site - patch.start) * corners, LANES * corners)
-            weights = span(patch.weights, (site - patch.start) * corners, LANES * corners)
-            if octets == 1:
-                _splat_sites(vertices, weights, corners, scratch, 1, values, width)
-            elif octets == 2:
-                _splat_sites(vertices, weights, corners, scratch, 2, values, width)
-            else:
-                _splat_sites(vertices, weights, corners, scratch, 3, values, width)
+    for site in range(start, stop, LANES):
+        vertices = span(patch.vertices, (site - patch.start) * corners, LANES * corners)
+        weights = span(patch.weights, (site - patch.start) * corners, LANES * corners)
+        # The octets that matter are collected, and splatted up to three at a time.
+        octets, offsets = 0, (0, 0, 0)
+        for top in range(0, rows, OCTET):
+            position = top * stride + column + site - start
+            if rows <= OCTET or _matters(planes, position, stride, min(OCTET, rows - top)):
+                lanes_to_octets(planes, position, stride, rows - top, span(scratch, octets * _TILE, _TILE))
+                offsets = (top if octets == 0 else offsets[0], top if octets == 1 else offsets[1], top)
+                octets += 1
+            if octets == 3:
+                _splat_sites(vertices, weights, corners, scratch, 3, offsets, values, width)
+                octets = 0
+        if octets == 2:
+            _splat_sites(vertices, weights, corners, scratch, 2, offsets, values, width)
+        elif octets == 1:
+            _splat_sites(vertices, weights, corners, scratch, 1, offsets, values, width)
 
 
 @kernel

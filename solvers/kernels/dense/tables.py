@@ -15,7 +15,7 @@ from solvers.kernels.terms import (
     unary_row,
 )
 from solvers.runtime.jit import F32, F64, I32, kernel
-from solvers.runtime.lanes import LANES, as_lanes, span
+from solvers.runtime.lanes import LANES, as_lanes, span, total
 
 
 @kernel
@@ -87,6 +87,22 @@ def mark_labels(labeling: I32, chosen: I32, planes: F32, start: int, stop: int) 
         plane = span(planes, row * stride + start, len(labels))
         for site in range(len(labels)):
             plane[site] = labels[site] == label
+
+
+@kernel
+def sum_other_labels(rows: I32, planes: F32, stride: int, labeling: I32) -> float:
+    """`sum_by_label` for Potts. `rows` has each label's plane or -1, and each site's own entry is zeroed."""
+    for site in range(len(labeling)):
+        row = span(rows, labeling[site], 1)[0]
+        if row >= 0:
+            span(planes, row * stride + site, 1)[0] = 0
+    result = 0.0
+    for first in range(0, len(labeling), LANES):
+        sums = as_lanes(span(planes, first, LANES))[0]
+        for position in range(first + stride, len(planes), stride):
+            sums += as_lanes(span(planes, position, LANES))[0]
+        result += total(sums)
+    return result
 
 
 @kernel

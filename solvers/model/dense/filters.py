@@ -101,7 +101,7 @@ class GaussianFilter:
         raise NotImplementedError
 
     def add(self, source: F32, gain: float, target: F32, pace: Pace) -> None:
-        """Adds gain · K · source to the planes `target`."""
+        """Adds gain · K · source to the planes `target`. The source lies between 0 and 1."""
         filtering = self.filtering(len(source), pace)
         take_all([filtering], source, self.sites, pace)
         filtering.spread(source, pace)

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from solvers.errors import Reserve, unlimited
-from solvers.kernels.dense.tables import mark_labels, sum_by_label
+from solvers.kernels.dense.tables import mark_labels, sum_by_label, sum_other_labels
 from solvers.model.dense.blur import BlurFilter, grid_blur, taps_per_site
 from solvers.model.dense.features import FeatureSpace
 from solvers.model.dense.filters import (
@@ -30,7 +30,6 @@ from solvers.model.dense.pairs import PairFilter
 from solvers.model.kinds import GlobalTerm, Kind
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64, I32
-from solvers.runtime.octets import OCTET
 
 DENSE = Kind("dense kernels")
 # Messages are float32, and the sum of a site's must not overflow.
@@ -45,6 +44,8 @@ _MANY_DIMENSIONS, _FEW_SITES_IN_MANY_DIMENSIONS = 8, 16_384
 _MOST_TAPS = 160
 # Sites that one task marks. Fewer would not pay for waking a thread.
 _TASK_SITES = 65_536
+# Labels that the energy filters at a time. More take more memory, and the lattice is no quicker for them.
+_ENERGY_PLANES = 24
 
 
 def _filter_type(space: FeatureSpace) -> type[BlurFilter | LatticeFilter | PairFilter]:
@@ -113,21 +114,21 @@ class DenseTerm(GlobalTerm):
 
     def memory(self, sites: int, rows: int) -> int:
         """The bytes to build the filters, filter this many planes and find an energy, less any lattice's vertices."""
-        size = 4 * min(OCTET, rows) * plane_length(sites)
+        size = 4 * min(_ENERGY_PLANES, rows) * plane_length(sites)
         for kernel in self.active:
             size += kernel.memory + _filter_type(kernel.space).filtering_memory(kernel.space, rows)
         return size
 
     def energy(self, model: Model, labeling: Array) -> float:
         """The filters' estimate."""
-        self.reserve(self.memory(model.sites, min(OCTET, model.labels)), "the dense kernels")
+        self.reserve(self.memory(model.sites, min(_ENERGY_PLANES, model.labels)), "the dense kernels")
         return self.paced_energy(model.labels, np.ascontiguousarray(labeling, np.int32), Unhurried(self.reserve))
 
     def paced_energy(self, labels: int, labeling: I32, pace: Pace) -> float:
         """Filters, a few labels at a time, the planes that are 1 where a site has the label."""
         sites = len(labeling)
-        present = np.arange(labels) if labels <= OCTET else np.flatnonzero(np.bincount(labeling))
-        rows = min(OCTET, len(present))
+        present = np.arange(labels) if labels <= _ENERGY_PLANES else np.flatnonzero(np.bincount(labeling))
+        rows = min(_ENERGY_PLANES, len(present))
         indicators = zero_planes(rows, sites)
         filterings = [kernel.built(pace).filtering(rows, pace) for kernel in self.active]
         sums: list[float] = []
@@ -138,30 +139,35 @@ class DenseTerm(GlobalTerm):
             take_all(filterings, indicators, sites, pace)
             for filtering in filterings:
                 filtering.spread(indicators, pace)
-            tables = [kernel.columns(labels, chosen).ravel() for kernel in self.active]
-            sums += each_patch(partial(self._patch_energy, filterings, tables, labeling, rows), sites, pace)
+            add_up = self._potts_energy if self.is_potts else self._table_energy
+            sums += each_patch(partial(add_up, filterings, labels, chosen, labeling), sites, pace)
         # The sums count each pair twice, and each site once with itself.
         return (math.fsum(sums) - self._self_energy(labeling, pace)) / 2
 
-    def _patch_energy(
-        self,
-        filterings: list[Filtering],
-        tables: list[F64],
-        labeling: I32,
-        rows: int,
-        patch: int,
-        start: int,
-        stop: int,
+    def _potts_energy(
+        self, filterings: list[Filtering], labels: int, chosen: I32, labeling: I32, patch: int, start: int, stop: int
     ) -> float:
-        kernels, energy = self.active, 0.0
-        for block in blocks(patch, start, stop, rows):
-            planes, labels = block.planes, labeling[block.start : block.stop]
-            for kernel, filtering, table in zip(kernels, filterings, tables, strict=True):
+        """What a patch's sites pay towards the `chosen` labels, whose planes the `filterings` have spread."""
+        rows, energy = np.full(labels + 1, -1, np.int32), 0.0
+        rows[chosen] = np.arange(len(chosen))
+        for block in blocks(patch, start, stop, len(chosen)):
+            for kernel, filtering in zip(self.active, filterings, strict=True):
                 filtering.give(kernel.weight, block)
-                # Potts kernels have one table, so they are summed together.
-                if not self.is_potts or kernel is kernels[-1]:
-                    energy += sum_by_label(table, planes.ravel(), planes.shape[1], labels)
-                    planes.fill(0)
+            planes = block.planes
+            energy += sum_other_labels(rows, planes.ravel(), planes.shape[1], labeling[block.start : block.stop])
+        return energy
+
+    def _table_energy(
+        self, filterings: list[Filtering], labels: int, chosen: I32, labeling: I32, patch: int, start: int, stop: int
+    ) -> float:
+        """The same for any tables."""
+        energy = 0.0
+        for kernel, filtering in zip(self.active, filterings, strict=True):
+            table = kernel.columns(labels, chosen).ravel()
+            for block in blocks(patch, start, stop, len(chosen)):
+                filtering.give(kernel.weight, block)
+                planes = block.planes
+                energy += sum_by_label(table, planes.ravel(), planes.shape[1], labeling[block.start : block.stop])
         return energy
 
     def _self_energy(self, labeling: I32, pace: Pace) -> float:
