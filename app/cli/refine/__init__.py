@@ -49,7 +49,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--sigma-space",
         type=_positive,
         metavar="N",
-        help="how far a label spreads, in pixels or a NIfTI's units (default: 6%% of a picture, 3%% of a volume)",
+        help="how far a label spreads, in pixels or a NIfTI's units (default: 6%% of the photo's size)",
     )
     model.add_argument(
         "--sigma-image",

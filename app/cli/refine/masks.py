@@ -13,10 +13,14 @@ UNKNOWN = -1
 _FEW_VALUES = 16
 # A value is thin if less than this share of its pixels have only itself around them.
 _SOLID_SHARE = 0.25
-# In a blended mask, a label covers at least this share of the pixels. Less would take JPEG's blocks for labels.
-_LEAST_SHARE = 1e-4
+# In a blended mask, a label's colour covers at least this share of the pixels. Less would take specks for labels.
+_LEAST_SHARE = 2e-5
 # 8-bit values this close in every channel are one label's. JPEG errs by less, and people pick colours further apart.
 _SAME_COLOUR = 24
+# At least this share of a painted label's pixels have exactly its colour. In a ramp or a photo, fewer do.
+_PAINTED_SHARE = 0.06
+# Each label takes a pass over all values. No one paints with more.
+_MOST_BLENDED_LABELS = 64
 
 
 class Mask(NamedTuple):
@@ -61,18 +65,24 @@ def is_blended(mask: Mask) -> bool:
 
 def _thin_labels(mask: Mask) -> Array:
     labeling, labels = mask.labeling, len(mask.colours)
+    sizes = np.bincount(labeling.ravel(), minlength=labels)
     solid = ndimage.minimum_filter(labeling, 3) == ndimage.maximum_filter(labeling, 3)
-    return np.bincount(labeling[solid], minlength=labels) < _SOLID_SHARE * np.bincount(labeling.ravel())
+    return np.bincount(labeling[solid], minlength=labels) < _SOLID_SHARE * sizes
 
 
 def unblended(mask: Mask) -> Mask:
-    """Keeps the values that fill solid regions. Those close to one of them join it, and the rest become UNKNOWN."""
+    """Gathers the values around the commonest ones, and keeps the groups that fill regions. The rest become UNKNOWN."""
     counts, colours = np.bincount(mask.labeling.ravel()), mask.colours.astype(np.int16)
-    candidates = np.flatnonzero(~_thin_labels(mask) & (counts >= _LEAST_SHARE * mask.labeling.size))
-    numbers, kept = np.full(len(colours), UNKNOWN, np.int32), list[int]()
-    for candidate in candidates[np.argsort(-counts[candidates], kind="stable")]:
-        if numbers[candidate] == UNKNOWN:
+    groups, centres = np.full(len(colours), UNKNOWN, np.int32), list[int]()
+    for candidate in np.argsort(-counts, kind="stable"):
+        if len(centres) == _MOST_BLENDED_LABELS or counts[candidate] < max(9, _LEAST_SHARE * mask.labeling.size):
+            break
+        if groups[candidate] == UNKNOWN:
             close = np.abs(colours - colours[candidate]).max(axis=1) <= _SAME_COLOUR
-            numbers[close & (numbers == UNKNOWN)] = len(kept)
-            kept.append(candidate)
-    return Mask(numbers[mask.labeling], mask.colours[kept])
+            groups[close & (groups == UNKNOWN)] = len(centres)
+            centres.append(candidate)
+    # For the tests below, the values in no group form a last one.
+    grouped = Mask(np.where(groups == UNKNOWN, len(centres), groups)[mask.labeling], mask.colours[[*centres, 0]])
+    sizes = np.bincount(grouped.labeling.ravel(), minlength=len(centres) + 1)
+    is_painted = np.append(counts[centres] >= _PAINTED_SHARE * sizes[:-1], False)
+    return without(grouped, _thin_labels(grouped) | ~is_painted)

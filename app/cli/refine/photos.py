@@ -11,12 +11,12 @@ from app.cli.refine.files import MOST_CHANNELS, Raster
 from solvers.model.model import Array, shape_text
 
 # The defaults gave the best overlap on photographs whose true masks were warped, grown, shrunk or made blocky, and
-# halving or doubling any one of them loses at most about 0.01 of it. A larger weight or reach mends larger errors, but
+# they lie in a broad optimum. A larger weight or reach mends larger errors, but
 # also overrules what was right.
 _APPEARANCE_WEIGHT, _SMOOTHNESS_WEIGHT = 8.0, 4.0
-# Shares of the photo's size, by its number of axes. A volume has few sites along each, and its parts are close.
-_APPEARANCE_REACH = {2: 0.06, 3: 0.03}
-_SMOOTHNESS_REACH = 0.006
+# Shares of the photo's size. In a small photo the reach is at least a number of sites, as errors are a few sites wide.
+_APPEARANCE_REACH, _SMOOTHNESS_REACH = 0.06, 0.006
+_LEAST_REACH = 12
 # A share of the range of the values along the rough borders, so that it suits any bit depth and any scanner.
 _LIKENESS = 0.04
 # A site lies along a border if the label changes within this many steps of it.
@@ -69,7 +69,7 @@ def kernels_for(photo: Photo, labeling: Array, options: argparse.Namespace) -> l
     size = math.prod(extents) ** (1 / len(extents))
     appearance = {
         "weight": options.strength * _APPEARANCE_WEIGHT,
-        "sigma_space": options.sigma_space or size * _APPEARANCE_REACH[max(2, len(extents))],
+        "sigma_space": options.sigma_space or max(size * _APPEARANCE_REACH, _LEAST_REACH * min(photo.spacing)),
         "image": {"part": "photo"},
         "sigma_image": options.sigma_image or [_LIKENESS * spread for spread in _spreads(photo, labeling)],
     }
