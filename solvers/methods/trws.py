@@ -8,6 +8,7 @@ graphs 16 labels, in float32. They move to float64 only when rounding is all tha
 
 from dataclasses import dataclass
 
+from solvers.algorithms.passing.layouts import LayOut, laid_out
 from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
@@ -35,10 +36,11 @@ class Trws(Solver):
     def memory(self, model: Model, run: Run) -> int:
         return reweighting_memory(model) + self._answers_memory(model, run)
 
-    def steps(self, model: Model, run: Run) -> Steps:
+    def steps(self, model: Model, run: Run, lay_out: LayOut = laid_out) -> Steps:
         run.reserve(self._answers_memory(model, run), "the messages")
         insists = run.stop.has_target or run.stop.iterations is not None
-        return Reweighting(model, run).steps(lambda patience: not insists and (patience.stalled or patience.exhausted))
+        passing = Reweighting(model, run, lay_out)
+        return passing.steps(lambda patience: not insists and (patience.stalled or patience.exhausted))
 
     def _answers_memory(self, model: Model, run: Run) -> int:
         # Writing them out takes twice as much again.

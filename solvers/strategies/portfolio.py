@@ -10,6 +10,7 @@ from solvers.algorithms.exact.buckets import QUICK_WORK
 from solvers.algorithms.exact.proof import Proof
 from solvers.algorithms.forests import rooted
 from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.passing.layouts import LayOut, laid_out
 from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
 from solvers.algorithms.passing.slabs import in_slabs, slab_memory, slab_thickness
 from solvers.algorithms.patience import Patience
@@ -34,7 +35,7 @@ _MOST_ENTRIES = 200_000_000
 _SMALL_GAP = 0.01
 
 
-def portfolio(model: Model, run: Run, insists: bool) -> Steps:
+def portfolio(model: Model, run: Run, insists: bool, lay_out: LayOut = laid_out) -> Steps:
     """`insists` goes on until the optimum is proved; otherwise it ends when more work is not worth the wait."""
     if method := _exact_method(model, run):
         yield from relay(method, model, run)
@@ -51,7 +52,7 @@ def portfolio(model: Model, run: Run, insists: bool) -> Steps:
         with _stopping_for_memory():
             yield from stage("proof", Proof(best, insists).steps(), run)
     else:
-        yield from _pairwise(model, run, insists)
+        yield from _pairwise(model, run, insists, lay_out)
 
 
 def portfolio_memory(model: Model, run: Run) -> int:
@@ -96,7 +97,7 @@ def _may_be_narrow(model: Model) -> bool:
     return model.sites <= _SMALL_SITES and table_entries(model) <= QUICK_WORK / 10
 
 
-def _pairwise(model: Model, run: Run, insists: bool) -> Steps:
+def _pairwise(model: Model, run: Run, insists: bool, lay_out: LayOut) -> Steps:
     provable = table_entries(model) <= _MOST_ENTRIES
 
     def enough(patience: Patience) -> bool:
@@ -105,7 +106,7 @@ def _pairwise(model: Model, run: Run, insists: bool) -> Steps:
         return patience.stalled or patience.exhausted or patience.settled
 
     with run.memory.scope():
-        passing = Reweighting(model, run)
+        passing = Reweighting(model, run, lay_out)
         yield from Turns(passing, enough).steps()
         best = passing.best
         far = best.energy - (passing.bound or 0.0) >= _SMALL_GAP * (best.energy - cost_range(model).floor)

@@ -1,5 +1,7 @@
 """Which layout TRW-S uses for a model, and what it takes."""
 
+from collections.abc import Callable
+
 from solvers.algorithms.passing.coarse import warm_memory, warm_network
 from solvers.algorithms.passing.grid import grid_memory, grid_network, suits_lanes
 from solvers.algorithms.passing.network import site_memory, site_network
@@ -8,6 +10,9 @@ from solvers.algorithms.passing.sweeper import Sweeper
 from solvers.algorithms.passing.units import edge_range, fits_shorts, typical_unary
 from solvers.engine.run import Run
 from solvers.model.model import Model
+
+# Gives a model its layout. A caller that keeps messages between runs supplies its own.
+LayOut = Callable[[Model, Run], Sweeper]
 
 # Fewer entries of messages stay in the cache as float32, where 16 bits would save no time and prove less.
 _FEWEST_NARROW_ENTRIES = 2_000_000

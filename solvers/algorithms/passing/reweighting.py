@@ -9,7 +9,7 @@ import numpy as np
 
 from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.incumbent import Incumbent
-from solvers.algorithms.passing.layouts import laid_out, layout_memory
+from solvers.algorithms.passing.layouts import LayOut, laid_out, layout_memory
 from solvers.algorithms.passing.network import edge_work, site_network
 from solvers.algorithms.passing.rows import highest_degree
 from solvers.algorithms.passing.sweeper import Sweeper
@@ -61,13 +61,14 @@ def _cut_bytes(model: Model) -> int:
 class Reweighting:
     """It holds the messages and the labeling, so `steps` can be called again, in this run or with `run` replaced."""
 
-    def __init__(self, model: Model, run: Run) -> None:
+    def __init__(self, model: Model, run: Run, lay_out: LayOut = laid_out) -> None:
         run.memory.check(reweighting_memory(model), "trws")
         run.reserve(moves_memory(model), "trws")
         self.model, self.run, self.best = model, run, Incumbent(model, run)
         self.network: Sweeper | None = None
         self.bound: float | None = None
         self.patience = Patience(model)
+        self._lay_out = lay_out
         self._shifts = itertools.cycle(itertools.product(_SHIFTS, range(len(model.shape))))
         self._degree = 2 * model.edge_count / model.sites
         self._work = 0.0  # of all iterations, with the one under way
@@ -109,7 +110,7 @@ class Reweighting:
         if model.labels > _MANY_LABELS and highest_degree(model) * edge_work(model) > SECOND * run.seconds_left / 2:
             self.best.sweep()
             raise Stopped("seconds")
-        self.network = laid_out(model, run)
+        self.network = self._lay_out(model, run)
         # Laying a model out, and the first look at its costs, take about as long as this many passes.
         self.patience.work = 4 * self.network.work
         self._next_shift = 10 * self.network.work
