@@ -45,11 +45,11 @@ class WholeExample(NamedTuple):
             yield
         except Refusal as refusal:
             pointer = refusal.pointer or ""
-            if pointer.startswith("/examples"):
-                raise
             if pointer.startswith("/model/") and self._brings(pointer.removeprefix("/model")):
-                raise type(refusal)(refusal.detail, f"/examples/{self.number}{pointer}") from None
-            raise type(refusal)(f"With example {self.number}: {refusal.detail}", refusal.pointer) from None
+                refusal.pointer = f"/examples/{self.number}{pointer}"
+            elif not pointer.startswith("/examples"):
+                refusal.detail = f"With example {self.number}: {refusal.detail}"
+            raise
 
     def _brings(self, path: str) -> bool:
         """Whether the value there, or else the nearest that holds its place, is the example's own."""

@@ -1,6 +1,6 @@
 """Minimising a smooth function by limited-memory BFGS (Nocedal 1980).
 
-SciPy's L-BFGS-B is not used because, with a tagger's 300,000 parameters, its own arithmetic takes several times as
+SciPy's L-BFGS-B is not used because, with a tagger's 300,000 parameters, its own arithmetic takes twice as
 long as the function that it minimises. Here the history is kept in float32, which only makes a direction a little less
 good. Points and values stay in float64.
 """
