@@ -43,7 +43,7 @@ REQUESTS = {
         "model": {
             "graph": {"type": "chain"},
             "pairwise": TABLE,
-            "unary": {"observed": [0, 1, 3], "weights": [1, 1, 1]},
+            "unary": {"observed": [0, 3], "weights": [1, 1]},
         },
         "learn": [VALUES, SIGMA, "/pairwise/probs"],
     },
