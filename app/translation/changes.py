@@ -123,8 +123,10 @@ def _shaped_table(table: Array, sites: I32 | None, model: Model, pointer: str) -
             return table
     else:
         wanted, hint = (len(sites), model.labels), "It has a row for each listed site, or is one row for all of them."
-        if table.shape in (wanted, (model.labels,)):
-            return np.broadcast_to(table, wanted)
+        if table.shape == wanted:
+            return table
+        if table.shape == (model.labels,):
+            return np.tile(table, (len(sites), 1))
         if not table.size and not len(sites):
             return table.reshape(wanted)
     raise Invalid(f"It must be shaped {shape_text(wanted)}, but is {shape_text(table.shape)}. {hint}", pointer)

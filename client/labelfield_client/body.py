@@ -81,7 +81,7 @@ class Body:
             return dict(value)
         if hasattr(value, "tocoo"):
             return _sparse(value.tocoo())
-        if not hasattr(value, "__array__"):
+        if not hasattr(value, "__array__") and not hasattr(value, "__array_interface__"):
             raise TypeError(f"A request cannot hold a {type(value).__name__}. Use arrays, lists, dicts and numbers.")
         if hasattr(value, "fill_value") and np.ma.is_masked(value):
             raise TypeError("A masked array would lose its mask. Fill it, and give the grid a `mask`.")

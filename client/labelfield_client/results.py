@@ -77,6 +77,7 @@ class Result:
     best: Best | None = field(default=None, repr=False)
     samples: NDArray[np.int32] | None = field(default=None, repr=False)
     changed: Changed | None = field(default=None, repr=False)
+    reason: str | None = field(default=None, repr=False)  # with `infeasible`, where one site alone is the cause
 
     @property
     def gap(self) -> float | None:
@@ -112,6 +113,7 @@ def read_result(document: dict[str, Any]) -> Result:
         best and Best(_array(best["labelings"], np.int32), _array(best["energies"], np.float64)),
         _array(optional("samples"), np.int32),
         changed and Changed(_array(changed["sites"], np.int32), _array(changed["labels"])),
+        optional("reason"),
     )
 
 

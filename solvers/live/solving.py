@@ -6,14 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.driver import Solution
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
-from solvers.errors import unlimited
+from solvers.errors import Refusal, unlimited
+from solvers.live.cut import keep_cut
 from solvers.live.editable import Changes, EditableModel
+from solvers.live.footprint import bytes_held
+from solvers.live.kept import KeptState
+from solvers.methods.graph_cut import GraphCut
 from solvers.model.dense.term import DenseTerm
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import I32
 from solvers.strategies.advice import check_fit
+from solvers.strategies.auto import Auto
+from solvers.strategies.exact import Exact
 from solvers.strategies.members import solve_members
 
 
@@ -26,21 +32,58 @@ class Update(NamedTuple):
 
 
 class LiveSolver:
-    """One model and one solver. It takes one call at a time."""
+    """One model and one solver. It takes one call at a time, whose account has the memory that it holds reserved."""
 
     def __init__(self, editable: EditableModel, solver: Solver) -> None:
         self.editable, self.solver = editable, solver
+        self._state: KeptState | None = None
         self._last: Array | None = None  # the last labeling that was returned
+        self._last_is_the_states = False
 
     def solve(self, changes: Changes, run: Run) -> Update:
         """Applies the changes for good, however the run ends. If it raises, they are undone."""
+        costs = self.editable.costs
         undo = self.editable.apply(changes, run.reserve)
         try:
-            solution = self._from_last_labeling(run)
+            self._pass_on(changes, run)
+            state = self._state_for(run)
+            solution = state.solve(run) if state else None
+            if solution is None:
+                state, solution = None, self._from_last_labeling(run)
+        except Refusal:
+            self.editable.apply(undo, unlimited)
+            self._pass_on(undo, run)
+            raise
         except BaseException:
             self.editable.apply(undo, unlimited)
+            self._state = None
             raise
-        return Update(solution, self._note_labeling(solution.labeling), resized=True)
+        resized = state is None or state.resized or costs is not self.editable.costs
+        if state:
+            state.resized = False
+        return Update(solution, self._note_labeling(solution.labeling, state), resized)
+
+    def _pass_on(self, changes: Changes, run: Run) -> None:
+        if self._state and not self._state.absorb(changes):
+            held, self._state = bytes_held(self), None
+            run.memory.release_to(max(0, run.memory.reserved - held + bytes_held(self)))
+
+    def _state_for(self, run: Run) -> KeptState | None:
+        """The kept state if it can answer this run. Where there is none, one is made if time and memory allow."""
+        if self._state is None:
+            model, reserved = self.editable.snapshot(), run.memory.reserved
+            check_fit(model, self.solver, run)
+            self._last_is_the_states = False
+            try:
+                self._state = self._new_state(model, run)
+            except (Refusal, Stopped):
+                run.memory.release_to(reserved)
+        return self._state if self._state and run.include <= self._state.provides else None
+
+    def _new_state(self, model: Model, run: Run) -> KeptState | None:
+        if isinstance(self.solver, Auto | Exact | GraphCut) and not run.include:
+            return keep_cut(self.editable, model, self.solver, run)
+        return None
 
     def _from_last_labeling(self, run: Run) -> Solution:
         model = self.editable.snapshot()
@@ -62,11 +105,17 @@ class LiveSolver:
         start[model.pinned] = model.pinned_labels
         return start
 
-    def _note_labeling(self, labeling: Array | None) -> I32 | None:
+    def _note_labeling(self, labeling: Array | None, state: KeptState | None) -> I32 | None:
+        """Returns the sites that differ from the last labeling. `state` is the one that has found this one, if any."""
         if labeling is None:
             return None
-        differs = np.ones(len(labeling), bool) if self._last is None else labeling != self._last
-        if (mask := self.editable.model.mask) is not None:
-            differs &= mask
-        self._last = labeling.copy()
-        return np.flatnonzero(differs).astype(np.int32)
+        moved = state.take_moved() if state else None
+        is_known, self._last_is_the_states = self._last_is_the_states, state is not None
+        if moved is not None and is_known and self._last is not None:
+            changed = moved[labeling[moved] != self._last[moved]]
+            self._last[changed] = labeling[changed]
+        else:
+            differs = np.ones(len(labeling), bool) if self._last is None else labeling != self._last
+            changed, self._last = np.flatnonzero(differs).astype(np.int32), labeling.copy()
+        mask = self.editable.model.mask
+        return changed if mask is None else changed.compress(mask[changed])
