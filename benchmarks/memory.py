@@ -26,11 +26,11 @@ def run(options):
     header("Model", "float32 volume", "Peak ÷ volume (solve time)")
     for case in cases(options):
         if len(case.table) > 2:
-            _peaks(f"{case.name}, {case.size}", case.model(), ("icm", "hcf", "local_hcf", "auto"))
-    if options.models or options.only:
+            _peaks(f"{case.name}, {case.size}", case.model(), ("icm", "local_hcf", "auto"))
+    if options.models or options.only not in "costs":
         return
     volume = _grid(256, 256, 128, 5)
-    _peaks("costs, 256 × 256 × 128 × 5", volume, ("icm", "local_hcf"))
+    _peaks("costs, 256 × 256 × 128 × 5", volume, ("icm", "local_hcf", "auto"))
     channels_first = {"probs": np.moveaxis(volume["unary"]["costs"], -1, 0).copy(), "label_axis": 0}
     _peaks("probabilities, 5 × 256 × 256 × 128", volume | {"unary": channels_first}, ("icm", "local_hcf"))
     print()

@@ -79,7 +79,9 @@ def test_the_estimate_of_memory_is_near_the_peak(shape, weight, listed):
 @pytest.mark.parametrize("labels", [2, 4])
 def test_a_grid_too_large_for_its_messages_is_solved_in_slabs(labels, masked):
     shape = (96, 20, 20)
-    mask = {"mask": np.random.default_rng(0).random(shape) < 0.9} if masked else {}
+    inside = np.random.default_rng(0).random(shape) < 0.9
+    inside[:40] = False
+    mask = {"mask": inside} if masked else {}
     model = regions(shape, 0.6, labels, **mask)
     limit = Auto().memory(model, Run()) * 2 // 3
     assert Auto().memory(model, Run(memory=MemoryAccount(limit))) <= limit

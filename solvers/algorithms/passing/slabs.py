@@ -67,6 +67,9 @@ def _improve(best: Incumbent, start: int, stop: int) -> int:
     with run.memory.scope():
         run.reserve(len(labeling) * (8 * model.labels + 12), "a slab")
         slab = _slab(model, sites, labeling, holds_first=start > 0, holds_last=stop < slices)
+        # A slab that a mask leaves nearly empty may call for another layout than was planned.
+        if not slab.edge_count or reweighting_memory(slab) > run.memory.available:
+            return 0
         passing = Reweighting(slab, dataclasses.replace(run, stop=Stop(), initial=labeling))
         before = passing.best.tally
         for _ in passing.steps(_enough):
