@@ -20,7 +20,7 @@ _USEFUL_GAP = 2e-3
 _STALLED_GAIN, _CLOSING_GAIN = 0.02, 0.2
 # Labelings improve by leaps, so fewer iterations say little about the next. No leap is expected where the gap is
 # within this share of the excess, or where another method has been at the labeling.
-_LEAST_ITERATIONS, _LEAST_WITHOUT_LEAPS, _NEAR = 12, 4, 0.01
+_LEAST_ITERATIONS, _LEAST_WITHOUT_LEAPS, _ROOM_TO_LEAP = 12, 4, 0.01
 # A labeling is final once going on is expected to gain less than this share of the excess.
 NEGLIGIBLE_GAIN = 2e-4
 # A gap of this share of the excess needs no more work. The bound alone is worth this many doublings to make it useful.
@@ -97,8 +97,13 @@ class Patience:
         return self.raised >= _CLOSING_GAIN * self.gap
 
     @property
+    def good(self) -> bool:
+        """Whether the gap leaves little to find."""
+        return self.gap <= _GOOD_GAP * self.excess < math.inf
+
+    @property
     def _has_seen_enough(self) -> bool:
-        may_leap = self.gap > _NEAR * self.excess and not self._overtaken
+        may_leap = self.gap > _ROOM_TO_LEAP * self.excess and not self._overtaken
         least = _LEAST_ITERATIONS if may_leap else _LEAST_WITHOUT_LEAPS
         return self.gap < math.inf and self.iterations >= least and self.work >= FREE_WORK
 
@@ -114,7 +119,7 @@ class Patience:
     def settled(self) -> bool:
         """Whether the labeling is final and the bound is good, or not soon going to be, however cheap work is."""
         gap, excess = self.gap, self.excess
-        if gap <= _GOOD_GAP * excess < math.inf and self.work >= FREE_WORK:
+        if self.good and self.work >= FREE_WORK:
             return True
         if not self._has_seen_enough or self.found * self.decay > NEGLIGIBLE_GAIN * excess:
             return False

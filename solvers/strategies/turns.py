@@ -8,7 +8,7 @@ moves a whole region at once. Only TRW-S gives a bound, so it always has a turn.
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,19 +18,21 @@ from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, re
 from solvers.algorithms.passing.units import edge_range, typical_unary
 from solvers.algorithms.patience import NEGLIGIBLE_GAIN, WORTHWHILE_PACE, Patience
 from solvers.algorithms.replacing import GatheredCopy, gathered_memory, is_scattered, try_constant
-from solvers.engine.progress import Steps
+from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.stages import stage
 from solvers.errors import Refusal
-from solvers.kernels.terms import TABLE
+from solvers.kernels.terms import POTTS, TABLE
 from solvers.model.model import Model
 from solvers.model.traits import cost_range
 
-# Expansion goes first where a site's edges together outweigh its evidence this many times. Below it, TRW-S is the
-# quicker to the same energy on most pictures of the sweep benchmark.
-_STRONG_SMOOTHING = 30
+# Expansion goes first where a site's Potts edges together outweigh its evidence this many times for each label. Below
+# that, TRW-S is the quicker to the same energy in the sweep benchmark. With other potentials it nearly always is.
+_STRONG_SMOOTHING = 7.5
+# After a turn of expansion, TRW-S gets at least this share of its work, to raise the bound and perhaps do better.
+_OWED_TO_PASSING = 0.2
 # What offering a label to a site is expected to cost, for each of its cliques, once the labeling is good.
-_OFFER_WORK = 15
+_OFFER_WORK = 30
 # TRW-S is crawling if, given the work of two cycles of expansion, it would still leave this share of the excess open.
 _CRAWLING_GAP = 0.015
 # The share of the gap that a cycle is expected to win, after what the bound is still expected to rise.
@@ -50,7 +52,9 @@ def smooths(model: Model) -> bool:
 def _expansion_goes_first(model: Model) -> bool:
     edges = edge_range(model)
     strength = 2 * model.edge_count / model.sites * edges.strong * edges.spread
-    return is_metric(model) and strength > _STRONG_SMOOTHING * typical_unary(model).spread
+    if model.terms.pairwise.kind != POTTS or not is_metric(model):
+        return False
+    return strength > _STRONG_SMOOTHING * max(4, model.labels) * typical_unary(model).spread
 
 
 def _worthwhile_share(work: float) -> float:
@@ -87,18 +91,24 @@ class Turns:
         self._passing, self._enough, self._model, self._run = passing, enough, passing.model, passing.run
         self._cycle_work = _OFFER_WORK * self._model.labels * (self._model.sites + 2 * self._model.edge_count)
         self._expanded: float | None = None  # the energy that expansion last left
+        self._owed = 0.0  # the work that TRW-S is to reach before it ends
 
     def steps(self) -> Steps:
         passing, run = self._passing, self._run
         if _expansion_goes_first(self._model):
             yield from stage("expansion", self._expand(), run)
         while True:
-            yield from stage("trws", passing.steps(lambda patience: self._enough(patience) or self._hands_over()), run)
+            yield from stage("trws", passing.steps(lambda _: self._passing_is_done() or self._hands_over()), run)
             if not self._hands_over():
                 return
-            yield from stage("expansion", self._expand(), run)
-            if self._enough(passing.patience):
+            is_last = self._passing_is_done()
+            yield from stage("expansion", self._expand(is_last), run)
+            if is_last:
                 return
+
+    def _passing_is_done(self) -> bool:
+        patience = self._passing.patience
+        return self._enough(patience) and (patience.work >= self._owed or patience.stalled or patience.good)
 
     def _hands_over(self) -> bool:
         """Whether expansion should have the next turn."""
@@ -110,24 +120,25 @@ class Turns:
         worthwhile = _worthwhile_share(self._cycle_work) * patience.excess
         if self._expanded is not None:
             # What TRW-S has found since may open the way for about as much again.
-            return self._enough(patience) and self._expanded - self._passing.best.energy > 2 * worthwhile
-        if self._enough(patience):
+            return self._passing_is_done() and self._expanded - self._passing.best.energy > 2 * worthwhile
+        if self._passing_is_done():
             return _EXPECTED_GAIN * (patience.gap - patience.raised) > worthwhile
         doublings = math.log2(1 + 2 * self._cycle_work / patience.work)
         return bool(patience.gap * patience.decay**doublings > _CRAWLING_GAP * patience.excess + worthwhile)
 
-    def _expand(self) -> Steps:
-        """Without the memory for it, the turn passes."""
-        run = self._run
-        plan = _expansion_plan(self._model, run.memory.available)
+    def _expand(self, is_last: bool = False) -> Steps:
+        """A last turn seldom has a second cycle, so it keeps no flows. Without the memory for it, a turn passes."""
+        passing, run = self._passing, self._run
+        plan = _expansion_plan(self._model, 0 if is_last else run.memory.available)
         with suppress(Refusal), run.memory.holding(plan.memory, "expansion"):
-            yield from _expansions(self._passing.best, plan, from_scratch=not self._passing.network)
-            self._passing.overtaken()
-        self._expanded = self._passing.best.energy
+            work = yield from _expansions(passing.best, plan, from_scratch=not passing.network)
+            passing.overtaken()
+            self._owed = passing.patience.work + _OWED_TO_PASSING * work
+        self._expanded = passing.best.energy
 
 
-def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Steps:
-    """Until no move is left, or the last cycle of labels was not worth its work."""
+def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Generator[Progress, None, int]:
+    """Until no move is left, or the last cycle of labels was not worth its work. Returns the work of all."""
     labels, floor = best.model.labels, cost_range(best.model).floor
     yield best.progress(0, 0)
     # A cut from noise would mostly just find the best constant labeling, at far more work.
@@ -143,4 +154,5 @@ def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> St
         cycle.append((best.energy, moves.work))
         gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
         if moves.settled or (row >= labels and gain <= _worthwhile_share(work) * (best.energy - floor)):
-            return
+            break
+    return moves.work

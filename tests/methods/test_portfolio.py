@@ -43,6 +43,16 @@ def test_weak_smoothing_is_left_to_trws():
     assert solution.energy - solution.lower_bound < 1e-3 * abs(solution.energy)
 
 
+def test_an_uncapped_linear_potential_is_left_to_trws():
+    rng = np.random.default_rng(0)
+    observed = np.add.outer(np.arange(70), np.arange(80)) / 5 + rng.normal(0, 4, (70, 80))
+    unary = {"costs": np.minimum(abs(observed[..., None] - np.arange(32)), 4)}
+    model = task_for({"unary": unary, "graph": {"type": "grid"}, "pairwise": {"type": "linear"}}).named.model
+    solution = solve(model, Auto(), Run())
+    assert solution.trace[0]["method"] == "trws"
+    assert solution.lower_bound > 0.997 * solution.energy
+
+
 @pytest.mark.parametrize("listed", [False, True])
 def test_strong_smoothing_ends_as_low_as_expansion_and_with_a_bound(listed):
     model = regions((100, 110), 12, listed=listed, connectivity=8)
