@@ -34,6 +34,7 @@ from solvers.model.dense.filters import (
     aligned_zeros,
     blocks,
     each_patch,
+    empty_planes,
     plane_length,
     take_all,
     whole_lanes,
@@ -103,11 +104,12 @@ class MeanFieldState:
     def __init__(self, model: Model, run: Run) -> None:
         """Starts from Q ∝ exp(−unary costs)."""
         self.model, self._term = model, model.global_term(DenseTerm) or DenseTerm(())
-        self.beliefs, self.feasible = zero_planes(model.labels, model.sites), True
+        self.beliefs, self.feasible = empty_planes(model.labels, model.sites), True
         self._most_probable = np.zeros(plane_length(model.sites), np.int32)
         self._certainty = zero_planes(1, model.sites)[0]
         self._costs, self._forbidding = model.terms.unary, _forbidding_entries(model)
         self._senders: list[_Sender] = []  # while they have taken Q as it stands
+        self._spare: F32 | None = None
         is_ragged = len(self._costs.starts) > 0
         if is_ragged or self.update() > _MODERATE_COST:
             self._make_own_costs(run)
@@ -238,12 +240,12 @@ class MeanFieldState:
             for kernel in self._term.active:
                 kernel.built(run)  # A filter stays, so its memory is reserved outside the scope.
             with run.memory.scope():
-                energy += self._term.paced_energy(self.model.labels, labeling, run)
+                energy += self._term.paced_energy(self.model.labels, labeling, run, self._spare)
         return energy
 
-    def rest(self) -> None:
-        """Frees what only an iteration needs. The next `send` makes it again."""
-        self._senders = []
+    def rest(self, keep_beliefs: bool) -> None:
+        """Frees what only an iteration needs. Unless Q is kept, `energy` overwrites it and no iteration may follow."""
+        self._senders, self._spare = [], None if keep_beliefs else self.beliefs
 
     def rough_energy(self, labeling: I32) -> float:
         """An estimate that needs no filtering: in the dense term, the latest labels meet the Q before them."""

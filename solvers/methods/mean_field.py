@@ -42,10 +42,10 @@ class MeanField(Solver):
         return mean_field_memory(model) + (8 * model.entries if run.include else 0)
 
     def steps(self, model: Model, run: Run) -> Steps:
-        yield from self.steps_from(MeanFieldState(model, run), run)
+        yield from self.steps_from(MeanFieldState(model, run), run, keep_beliefs=bool(run.include))
 
-    def steps_from(self, state: MeanFieldState, run: Run) -> Steps:
-        """Goes on from the state's Q, and leaves the last Q in it."""
+    def steps_from(self, state: MeanFieldState, run: Run, keep_beliefs: bool = True) -> Steps:
+        """Goes on from the state's Q. With `keep_beliefs`, it leaves the last Q there."""
         if not state.feasible:
             yield Progress(0, math.inf, None, lower_bound=math.inf, final=True)
             return
@@ -78,7 +78,7 @@ class MeanField(Solver):
             # The last iteration must leave time for the energy, which takes about as long as another.
             is_last = settled or iteration == most or run.seconds_left < 2 * (time.perf_counter() - started)
             if is_last:
-                state.rest()
+                state.rest(keep_beliefs)
             energy = _energy(state, labeling, run, in_full=always_full or is_last)
             progress = _progress(state, iteration, labeling, energy, changed)
             progress.final = settled

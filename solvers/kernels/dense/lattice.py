@@ -231,8 +231,8 @@ def splat(patch: PatchWork, planes: F32, stride: int, column: int, start: int, s
 @kernel
 def add_copies(copies: F32, numbers: I32, values: F32, width: int) -> None:
     """Adds each copy to the vertex that `numbers` names, and zeroes it."""
-    for offset in range(0, width, OCTET):
-        for index in range(len(numbers)):
+    for index in range(len(numbers)):
+        for offset in range(0, width, OCTET):
             _add_octet(values, numbers[index] * width + offset, 1, load_octet(copies, index * width + offset))
             store_octet(copies, index * width + offset, zero_octet())
 
@@ -240,19 +240,19 @@ def add_copies(copies: F32, numbers: I32, values: F32, width: int) -> None:
 @kernel
 def blur_vertices(neighbours: I32, values: F32, blurred: F32, width: int, start: int, stop: int) -> None:
     """Convolves with (½, 1, ½) along one direction. A missing neighbour is a spare vertex that holds 0."""
-    for offset in range(0, width, OCTET):
-        for vertex in range(start, stop):
-            pair, own = span(neighbours, 2 * vertex, 2), load_octet(values, vertex * width + offset)
-            value = plus_times(own, 0.5, load_octet(values, pair[0] * width + offset))
-            value = plus_times(value, 0.5, load_octet(values, pair[1] * width + offset))
-            store_octet(blurred, vertex * width + offset, value)
+    for vertex in range(start, stop):
+        pair = span(neighbours, 2 * vertex, 2)
+        own, following, previous = vertex * width, pair[0] * width, pair[1] * width
+        for offset in range(0, width, OCTET):
+            value = plus_times(load_octet(values, own + offset), 0.5, load_octet(values, following + offset))
+            store_octet(blurred, own + offset, plus_times(value, 0.5, load_octet(values, previous + offset)))
 
 
 @kernel
 def make_copies(values: F32, numbers: I32, copies: F32, width: int) -> None:
     """Copies the vertices that `numbers` names."""
-    for offset in range(0, width, OCTET):
-        for index in range(len(numbers)):
+    for index in range(len(numbers)):
+        for offset in range(0, width, OCTET):
             store_octet(copies, index * width + offset, load_octet(values, numbers[index] * width + offset))
 
 

@@ -6,7 +6,15 @@ import numpy as np
 
 from solvers.kernels.dense.gaussian import STRETCH, Blurred, BlurScratch, GridBlur, add_interpolated, blur_layers
 from solvers.model.dense.features import OUT_OF_REACH, FeatureSpace
-from solvers.model.dense.filters import Block, Filtering, GaussianFilter, Pace, aligned_zeros, whole_lanes
+from solvers.model.dense.filters import (
+    Block,
+    Filtering,
+    GaussianFilter,
+    Pace,
+    aligned_empty,
+    aligned_zeros,
+    whole_lanes,
+)
 from solvers.runtime.direct import direct
 from solvers.runtime.jit import F32
 from solvers.runtime.parallel import THREADS
@@ -78,7 +86,8 @@ class BlurFilter(GaussianFilter):
 class BlurFiltering(Filtering):
     def __init__(self, grid: GridBlur, scales: F32, rows: int) -> None:
         self._grid, self._scales, area = grid, scales, grid.lines * grid.columns
-        self._coarse = aligned_zeros(rows, (grid.coarse_layers + 1) * area)
+        self._coarse = aligned_empty(rows, (grid.coarse_layers + 1) * area)
+        self._coarse[:, -area:] = 0
         self.blurred = Blurred(area, grid.skip, scales, self._coarse.ravel())
         self._free_scratch: list[BlurScratch] = []
 

@@ -158,13 +158,26 @@ def plane_length(sites: int) -> int:
     return whole_lanes(sites) | LANES
 
 
+def _from_a_cache_line(block: F32, shape: tuple[int, ...]) -> F32:
+    start = -block.ctypes.data % (4 * LANES) // 4
+    return block[start : start + math.prod(shape)].reshape(shape)
+
+
 def aligned_zeros(*shape: int) -> F32:
     """Float32 zeros that start at a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    block = np.zeros(size + LANES, np.float32)
-    start = -block.ctypes.data % (4 * LANES) // 4
-    return block[start : start + size].reshape(shape)
+    return _from_a_cache_line(np.zeros(math.prod(shape) + LANES, np.float32), shape)
+
+
+def aligned_empty(*shape: int) -> F32:
+    return _from_a_cache_line(np.empty(math.prod(shape) + LANES, np.float32), shape)
 
 
 def zero_planes(count: int, sites: int) -> F32:
     return aligned_zeros(count, plane_length(sites))
+
+
+def empty_planes(count: int, sites: int) -> F32:
+    """Only the padding is zeroed."""
+    planes = aligned_empty(count, plane_length(sites))
+    planes[:, sites:] = 0
+    return planes

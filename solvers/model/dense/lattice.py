@@ -33,6 +33,7 @@ from solvers.model.dense.filters import (
     Filtering,
     GaussianFilter,
     Pace,
+    aligned_empty,
     aligned_zeros,
     each_patch,
     whole_lanes,
@@ -43,8 +44,8 @@ from solvers.runtime.lanes import LANES
 from solvers.runtime.octets import OCTET
 from solvers.runtime.parallel import THREADS
 
-# Corners that are located at a time, so that the steps of locating them stay in the cache.
-_BATCH_CORNERS = 48_000
+# Corners that are located at a time. More would leave the cache, and fewer leave more of the time to Python.
+_BATCH_CORNERS = 100_000
 # Vertices in a task. Fewer would not pay for waking a thread.
 _TASK_VERTICES = 65_536
 # Beyond this many sigmas, float64 would no longer place a site within a millionth of a sigma.
@@ -179,7 +180,8 @@ class LatticeFilter(GaussianFilter):
 class LatticeFiltering(Filtering):
     def __init__(self, lattice: LatticeFilter, width: int) -> None:
         self._lattice, self._width = lattice, width
-        self._taken = [aligned_zeros(len(numbers) * width) for numbers in lattice.numbers]
+        ends = width * np.cumsum([len(numbers) for numbers in lattice.numbers])
+        self._taken = np.split(aligned_zeros(ends[-1]), ends[:-1])
         self._giving: dict[int, PatchWork] = {}  # of the patches with blocks still to come
         self._values, self._spare = (aligned_zeros((lattice.vertices + 1) * width) for _ in range(2))
 
@@ -191,7 +193,7 @@ class LatticeFiltering(Filtering):
     def work(self, patch: int) -> PatchWork:
         """For slicing what was last spread, and for splatting."""
         numbers = self._lattice.numbers[patch]
-        sliced = aligned_zeros(len(numbers) * self._width)
+        sliced = aligned_empty(len(numbers) * self._width)
         make_copies(self._values, numbers, sliced, self._width)
         return self._work(patch, sliced)
 

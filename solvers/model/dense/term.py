@@ -21,15 +21,15 @@ from solvers.model.dense.filters import (
     Unhurried,
     blocks,
     each_patch,
+    empty_planes,
     plane_length,
     take_all,
-    zero_planes,
 )
 from solvers.model.dense.lattice import LatticeFilter
 from solvers.model.dense.pairs import PairFilter
 from solvers.model.kinds import GlobalTerm, Kind
 from solvers.model.model import Array, Model
-from solvers.runtime.jit import F64, I32
+from solvers.runtime.jit import F32, F64, I32
 
 DENSE = Kind("dense kernels")
 # Messages are float32, and the sum of a site's must not overflow.
@@ -124,12 +124,16 @@ class DenseTerm(GlobalTerm):
         self.reserve(self.memory(model.sites, min(_ENERGY_PLANES, model.labels)), "the dense kernels")
         return self.paced_energy(model.labels, np.ascontiguousarray(labeling, np.int32), Unhurried(self.reserve))
 
-    def paced_energy(self, labels: int, labeling: I32, pace: Pace) -> float:
-        """Filters, a few labels at a time, the planes that are 1 where a site has the label."""
+    def paced_energy(self, labels: int, labeling: I32, pace: Pace, spare: F32 | None = None) -> float:
+        """Filters, a few labels at a time, the planes that are 1 where a site has the label.
+
+        `spare` has a plane for each label, and may be overwritten. Touching new memory takes longer than filling it.
+        """
         sites = len(labeling)
         present = np.arange(labels) if labels <= _ENERGY_PLANES else np.flatnonzero(np.bincount(labeling))
         rows = min(_ENERGY_PLANES, len(present))
-        indicators = zero_planes(rows, sites)
+        indicators = empty_planes(rows, sites) if spare is None else spare[:rows]
+        indicators[:, sites:] = 0
         filterings = [kernel.built(pace).filtering(rows, pace) for kernel in self.active]
         sums: list[float] = []
         for first in range(0, len(present), rows):
