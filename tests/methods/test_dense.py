@@ -390,7 +390,7 @@ def test_it_runs_ten_iterations_unless_it_is_told_or_settles(shape):
 def test_a_run_that_is_stopped_at_any_check_has_a_labeling_that_fits_its_marginals():
     costs, image = scene(20, (130, 130), 2)
     request = validated(SolveRequest, {"model": usual_model(costs, image), "include": ["marginals"], "arrays": "json"})
-    for checks in (0, 3, 8, 12, 16, 20):
+    for checks in range(0, 14, 2):
         answers = iter([False] * checks)
         call = Call(Payload(b"", {}), SETTINGS, MemoryAccount(2**30), lambda answers=answers: next(answers, True))
         result = json.loads(dumps(prepare(request, call).result()))
