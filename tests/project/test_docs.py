@@ -4,6 +4,7 @@
   /v1/energy if it has a `labeling`, and otherwise to /v1/solve.
 - In a `sh` block, each `curl` of the local service is run, unless it needs a file, a variable or a placeholder.
 - The `python` blocks of a page that imports the client are one script. A `py` block is a fragment, and is not run.
+  A script that prints an error "before" and "after" must have removed most of it.
 """
 
 import json
@@ -18,12 +19,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ROUTES = {"items": "batch", "learn": "fit", "labeling": "energy"}
 LOCAL_SERVICE = re.compile(r"(?:http://)?(?:localhost|127\.0\.0\.1):8000")
 # To the end of the line, past quoted text and continued lines, and with any here-document.
 CURL = re.compile(r"""^curl (?:'[^']*'|"[^"]*"|\\\n|[^'"\n<]|<(?!<))*(?:<<'?(\w+)'?\n(?s:.*?)\n\1$)?""", re.MULTILINE)
 NEEDS_MORE = re.compile(r"@[\w./]|\$|/[{<]|/[A-Z_]+\b")
+BEFORE_AND_AFTER = re.compile(r"([\d.]+)%? before, ([\d.]+)%? after")
 
 
 def blocks(page, language):
@@ -52,6 +54,13 @@ def scripts(page):
     return [script] if "labelfield_client" in script else []
 
 
+@pytest.fixture
+def checkout(tmp_path):
+    """A folder with the sample files, as at the root of a checkout."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    return tmp_path
+
+
 @pytest.mark.parametrize("document", cases(requests))
 def test_json_requests(http, document):
     route = next((route for key, route in ROUTES.items() if key in document), "solve")
@@ -71,7 +80,18 @@ def test_curl_commands(server, tmp_path, command):
 
 
 @pytest.mark.parametrize("script", cases(scripts))
-def test_python_blocks(server, tmp_path, script):
+def test_python_blocks(server, checkout, script):
     command, environment = [sys.executable, "-c", LOCAL_SERVICE.sub(server.url, script)], {"LABELFIELD_URL": server.url}
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=checkout, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    for before, after in BEFORE_AND_AFTER.findall(done.stdout):
+        assert float(after) < float(before) / 3
+
+
+def test_the_pictures_can_be_drawn_again(server, checkout):
+    pictures, drawn = ROOT / "docs/pictures", checkout / "drawn"
+    drawn.mkdir()
+    command, environment = [sys.executable, pictures / "draw.py", drawn], {"LABELFIELD_URL": server.url}
+    subprocess.run(command, cwd=checkout, env=os.environ | environment, check=True)
+    shown = {path.name for path in pictures.iterdir() if path.suffix in (".jpg", ".png")}
+    assert {path.name for path in drawn.iterdir()} == shown
