@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+# The optional dependencies that a command can use.
+EXTRAS = {"refine": "nifti", "compare": "plot"}
 
 
 def find_uv() -> str:
@@ -44,7 +46,8 @@ def main() -> int:
         os.chdir(ROOT)
         command = [*run, "pytest"] if task == "test" else [*run, "--group", "bench", "python", "-m", "benchmarks"]
     else:
-        command = [*run, "--no-dev", "labelfield", task]
+        extra = ["--extra", EXTRAS[task]] if task in EXTRAS else []
+        command = [*run, "--no-dev", *extra, "labelfield", task]
     if os.name != "nt":
         os.execv(command[0], [*command, *options])
     return subprocess.call([*command, *options])

@@ -13,6 +13,9 @@ from app.cli.terminal import ProgressLine, duration, figure, interruptible, perc
 
 _KEPT = ("status", "stopped", "energy", "lower_bound", "iterations", "seconds", "trace")
 
+# Not every solver can start from a labeling or answer further questions.
+_NOT_FOR_ALL = ("initial", "include", "best", "samples", "maximize", "approximate")
+
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser(
@@ -42,7 +45,7 @@ def _compare(arguments: argparse.Namespace) -> Exit:
         raise Failure("--plot takes a file name that ends in .png, .svg or .pdf.")
     if arguments.plot and not importlib.util.find_spec("matplotlib"):
         raise Failure("--plot needs matplotlib. Install it, or the extra `labelfield[plot]`.", Exit.FAILED)
-    request, engine = request_file.read_solve_request(arguments), engine_for(arguments.url)
+    request, engine = request_file.read_solve_request(arguments), engine_for(arguments.url, timed=True)
     names, skipped = arguments.solver, {}
     if not names:
         fits = engine.inspect(Request({"model": request.document["model"]}, request.parts))["solvers"]
@@ -68,8 +71,7 @@ def _run_all(
 ) -> tuple[list[Document], Exit | None]:
     """A solver that refuses or fails is added to `skipped`, and spoils no other's run."""
     runs, code = [], None
-    # Not every solver can use `initial` or give what is included.
-    shared = {key: value for key, value in request.document.items() if key not in ("initial", "include")}
+    shared = {key: value for key, value in request.document.items() if key not in _NOT_FOR_ALL}
     with interruptible() as interrupted:
         for name in names:
             document = shared | {"solver": solver_choice(name), "arrays": "npy"}

@@ -16,12 +16,12 @@ class Engine(Protocol):
     def solve(self, request: Request, watch: Callable[[Document], None], cancelled: Callable[[], bool]) -> Document: ...
 
 
-def engine_for(url: str | None) -> Engine:
-    """Each imports much that the other can do without."""
+def engine_for(url: str | None, timed: bool = False) -> Engine:
+    """Each imports much that the other can do without. `timed` says that the solves' times will be compared."""
     if url:
         from app.cli.remote import Remote
 
         return Remote(url)
     from app.cli.local import Local
 
-    return Local()
+    return Local(timed)

@@ -9,8 +9,8 @@ from typing import Any
 from app.cli import formats, request_file
 from app.cli.engine import Document, engine_for
 from app.cli.exits import Exit, Failure
-from app.cli.solve import solver_choice, writable
-from app.cli.terminal import ProgressLine, duration, figure, interruptible, note, printable
+from app.cli.solve import deliver, solver_choice, writable
+from app.cli.terminal import ProgressLine, effort, figure, interruptible, printable
 
 # A summary shows this many characters of an array.
 _SHOWN = 100
@@ -69,16 +69,9 @@ def _fit(arguments: argparse.Namespace) -> Exit:
             result = engine.solve(request, lambda row: line.update(_as_progress(row)), interrupted)
         code = Exit.INTERRUPTED if interrupted() else Exit.SOLVED
     text = _FORMATS[chosen](result, document)
-    if not arguments.output:
-        print(text)
-        return code
-    try:
-        arguments.output.write_text(text + "\n", "utf-8")
-    except OSError as error:
-        print(text)
-        note(f"Cannot write {arguments.output}: {error.strerror}. The result went to stdout instead.")
+    if not deliver(text, arguments.output):
         return Exit.FAILED
-    if on_terminal:
+    if arguments.output and on_terminal:
         print(_summary(result, document))
     return code
 
@@ -90,7 +83,7 @@ def _as_progress(row: Document) -> Document:
 
 def _summary(result: Document, request: Document) -> str:
     lines = {
-        "stopped": f"{result['stopped']}, {result['iterations']:,} iterations, {duration(result['seconds'])}",
+        "stopped": f"{result['stopped']}, {effort(result)}",
         "objective": figure(result["objective"]),
     }
     for pointer, value in result["parameters"].items():

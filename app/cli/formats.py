@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from app.cli.engine import Document
-from app.cli.terminal import duration, figure, percent, printable, relative_gap
+from app.cli.terminal import effort, figure, percent, printable, relative_gap
 
 _SHOWN_SITES = 24
 _ONLY_IN_JSON = ("energies", "min_marginals", "marginals", "messages", "reparameterization", "best", "samples")
@@ -25,8 +25,10 @@ def summary(result: Document) -> str:
         "energy": figure(energy),
         "bound": figure(bound),
         "gap": percent(relative_gap(energy, bound)),
-        "solver": f"{result['solver']}, {result['iterations']:,} iterations, {duration(result['seconds'])}",
+        "solver": f"{result['solver']}, {effort(result)}",
     }
+    if result.get("reason"):
+        lines["reason"] = result["reason"]
     if statuses := result.get("statuses"):
         counts: Counter[str] = Counter(statuses)
         lines["members"] = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())

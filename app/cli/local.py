@@ -24,15 +24,21 @@ from app.settings import Settings
 from app.translation.payload import Payload
 from app.translation.results import dumps
 from solvers.errors import Refusal
-from solvers.runtime.compiler import fill_cache, load_on_demand
+from solvers.kernels.energy import tally_energy
+from solvers.runtime.compiler import compile_kernels, fill_cache, load_on_demand, require
 
 
 class Local:
-    def __init__(self) -> None:
+    def __init__(self, timed: bool) -> None:
         self._settings = Settings()
-        # Before any clock starts, so that compiling eats no time limit. Loading what a model needs is quick.
+        # Before any clock starts, so that compiling eats no time limit.
         fill_cache(lambda done, total: note(f"Compiling kernels, which only the first run needs: {done} of {total}"))
-        load_on_demand()
+        if timed:
+            compile_kernels()
+        else:
+            # The first kernel takes half a second to load, as Numba sets itself up. The others take milliseconds each.
+            load_on_demand()
+            require(tally_energy)
 
     def inspect(self, request: Request) -> Document:
         with self._call(request, lambda: False) as call:

@@ -89,15 +89,22 @@ def _solve(arguments: argparse.Namespace) -> Exit:
         code = Exit.INTERRUPTED if interrupted() else EXIT_BY_STATUS[result["status"]]
     if (text := write(result)) is None:
         raise Failure(f"There is nothing to write as {chosen}: the status is {result['status']}.", code or Exit.UNKNOWN)
-    if not arguments.output:
-        print(text)
-        return code
-    try:
-        arguments.output.write_text(text + "\n", "utf-8")
-    except OSError as error:
-        print(text)
-        note(f"Cannot write {arguments.output}: {error.strerror}. The result went to stdout instead.")
+    if not deliver(text, arguments.output):
         return Exit.FAILED
-    if on_terminal:
+    if arguments.output and on_terminal:
         print(formats.summary(result))
     return code
+
+
+def deliver(text: str, output: Path | None) -> bool:
+    """Writes a result to its file, or prints it. Returns False if the file failed, and it was printed instead."""
+    if output is None:
+        print(text)
+        return True
+    try:
+        output.write_text(text + "\n", "utf-8")
+    except OSError as error:
+        print(text)
+        note(f"Cannot write {output}: {error.strerror}. The result went to stdout instead.")
+        return False
+    return True

@@ -28,6 +28,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.{0 if seconds >= 0.01 else 2}f} ms"
 
 
+def effort(result: Mapping[str, Any]) -> str:
+    count = result["iterations"]
+    return f"{count:,} {'iteration' if count == 1 else 'iterations'}, {duration(result['seconds'])}"
+
+
 def relative_gap(energy: float | None, bound: float | None) -> float | None:
     """As `stop.gap` counts it: a share of |energy|."""
     if energy is None or bound is None or not math.isfinite(energy - bound):

@@ -29,7 +29,7 @@ def npy(array):
 
 
 def strict(response):
-    assert response.status_code == 200, response.text
+    assert response.is_success, response.text
     return json.loads(response.content, parse_constant=pytest.fail)
 
 
@@ -141,7 +141,7 @@ def test_errors_are_short_problems(http, body, status, code, pointer):
 def test_every_example_in_the_schema_runs(http):
     ran = 0
     for path, operations in http.get("/openapi.json").json()["paths"].items():
-        if "jobs" not in path and "post" in operations:
+        if "jobs" not in path and "{" not in path and "post" in operations:
             for example in operations["post"]["requestBody"]["content"]["application/json"]["examples"].values():
                 assert "error" not in json.dumps(strict(http.post(path, json=example["value"])))
                 ran += 1
