@@ -94,6 +94,8 @@ def _ranked_within(model: Model, costs: F64, listed: Array, run: Run) -> Ranking
     try:
         solution = solve(shortlisted, Elimination(), dataclasses.replace(run, stop=Stop(), initial=None, iteration=0))
     except TooLarge:
+        # Running out of time is refused too, and has another cure.
+        run.check()
         detail = "Too many labelings are nearly as good as the best for `best` to rank them. Ask for fewer."
         raise TooLarge(detail, "/best") from None
     if "best" not in solution.extras:
@@ -103,11 +105,8 @@ def _ranked_within(model: Model, costs: F64, listed: Array, run: Run) -> Ranking
 
 
 def _ranking(model: Model, optimum: Array, run: Run) -> Ranking:
-    costs, listed, starts = (
-        model.costs.astype(np.float64),
-        _first_shortlist(model, optimum, run),
-        model.label_starts[:-1],
-    )
+    costs, starts = model.costs.astype(np.float64), model.label_starts[:-1]
+    listed = _first_shortlist(model, optimum, run)
     ranking, guess = _ranked_within(model, costs, listed, run), typical_cost(model) / _GROWTH
     while True:
         lowest = ranking.energies[0]

@@ -93,6 +93,9 @@ def read_model(
 ) -> Model:
     tokens = _Tokens(content, "/model/uai", reserve)
     if tokens.word(0).upper() not in ("MARKOV", "BAYES"):
+        if len(tokens.numbers) == 1 and ".uai" in content.decode(errors="replace").lower():
+            detail = "This is the name of a file. Send the file itself as a part, or give the client a pathlib.Path."
+            raise Invalid(detail, tokens.pointer)
         found = tokens.expected(0, "MARKOV or BAYES, in ASCII or UTF-8 text").detail
         raise Invalid(f"{found} Only the UAI format is read: convert WCSP, BIF and Ergo files to it.", tokens.pointer)
     counts = _label_counts(tokens)
