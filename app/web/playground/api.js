@@ -1,58 +1,99 @@
-// Calls to the public API, and the key that they carry.
+// Calls to the public API. A call waits out an outage or a missing key and then goes on, so its caller sees neither.
 
-import { find } from "./page.js";
+import { pause, state, until, update } from "./store.js";
 
 export const serviceUrl = new URL("..", import.meta.url).href;
-export const apiKey = () => sessionStorage.getItem("labelfield-key") ?? "";
 
-const ATTEMPTS = 4;
+const NO_ANSWER = "The service does not answer. Is it still running? This page will go on as soon as it does.";
+// A slow call makes us ask this often whether the service is alive, and it has as long to say so. Less would take a
+// loaded service for a hung one.
+const PATIENCE_MS = 3000;
+const RETRY_MS = 1000;
+// A call that gets no answer this often, from a service that is alive each time, is itself at fault.
+const MOST_BREAKS = 4;
+// What a proxy answers in place of a service that is away.
+const GATEWAY_STATUSES = [502, 503, 504];
+
+export class Refusal extends Error {
+  constructor(status, detail = `The service answered with status ${status}.`) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+async function isAlive() {
+  const options = { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) };
+  const response = await fetch(`${serviceUrl}healthz`, options).catch(() => null);
+  return Boolean(response?.ok);
+}
+
+/** Shows the message until the service answers again. */
+async function reportOutage(message) {
+  if (state.outage) return;
+  update({ outage: message });
+  do await pause(RETRY_MS);
+  while (!(await isAlive()));
+  update({ outage: "" });
+}
+
+/** The status and the whole body, or null if the service is down or hangs. */
+async function attempt(url, options, signal) {
+  const hung = new AbortController();
+  const watchdog = setInterval(async () => (await isAlive()) || hung.abort(), PATIENCE_MS);
+  try {
+    const response = await fetch(url, { ...options, signal: AbortSignal.any([signal, hung.signal]) });
+    return { ok: response.ok, status: response.status, body: await response.blob() };
+  } catch {
+    return null;
+  } finally {
+    clearInterval(watchdog);
+  }
+}
+
+const authorization = (key) => (key ? { Authorization: `Bearer ${key}` } : {});
+
+/** What a problem response says. A proxy's error page says nothing. */
+async function detailOf(body) {
+  const problem = await new Response(body).json().catch(() => null);
+  return problem?.detail;
+}
+
+/** The body of the answer, as a Blob. With a `request` it is a POST. */
+export async function send(url, request, signal) {
+  const options = request ? { method: "POST", body: JSON.stringify(request) } : {};
+  for (let breaks = 0; breaks < MOST_BREAKS; ) {
+    await until(({ outage }) => !outage);
+    const { key } = state;
+    const headers = { "Content-Type": "application/json", ...authorization(key) };
+    const answer = await attempt(url, { ...options, headers }, signal);
+    const detail = answer?.ok === false ? await detailOf(answer.body) : undefined;
+    signal.throwIfAborted();
+    if (answer?.ok) return answer.body;
+
+    if (answer?.status === 401) {
+      // A late answer about an earlier key says nothing about the present one.
+      if (key === state.key && !state.keyRefused) update({ keyRefused: true, askingForKey: true });
+      await until(({ keyRefused }) => !keyRefused);
+    } else if (answer?.status === 503 && detail) {
+      reportOutage(detail);
+    } else if (!answer || GATEWAY_STATUSES.includes(answer.status)) {
+      breaks++;
+      reportOutage(NO_ANSWER);
+    } else {
+      throw new Refusal(answer.status, detail);
+    }
+  }
+  throw new Error("The service is running, but the connection breaks on this request. A proxy may be cutting it off.");
+}
 
 export async function call(path, request, signal) {
-  for (let attempt = 1; ; attempt++) {
-    const key = apiKey();
-    const response = await fetch(serviceUrl + path, {
-      method: request ? "POST" : "GET",
-      headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
-      body: request && JSON.stringify(request),
-      signal,
-    }).catch((error) => {
-      throw signal?.aborted ? error : new Error("The service does not answer. Is it still running?");
-    });
-    if (response.ok) return response.json();
-    if (response.status === 503 && attempt < ATTEMPTS) {
-      await new Promise((resume) => setTimeout(resume, 1000 * (Number(response.headers.get("Retry-After")) || 1)));
-      continue;
-    }
-    if (response.status === 401) {
-      askForKey(key ? "The service does not know this key." : "");
-      throw new Error("This service needs an API key. Enter one under “API key” above.");
-    }
-    const problem = await response.json().catch(() => ({}));
-    throw new Error(problem.detail ?? `The service answered with status ${response.status}.`);
-  }
+  const body = await send(serviceUrl + path, request, signal);
+  const answer = JSON.parse(await body.text());
+  signal.throwIfAborted();
+  return answer;
 }
 
-function askForKey(problem) {
-  find("#key-problem").textContent = problem;
-  if (!find("#key").open) find("#key").showModal();
-}
-
-export function onNewKey(listener) {
-  find("#key-open").addEventListener("click", () => askForKey(""));
-  find("#key-cancel").addEventListener("click", () => find("#key").close());
-  find("#key-text").value = apiKey();
-  find("#key form").addEventListener("submit", () => {
-    sessionStorage.setItem("labelfield-key", find("#key-text").value.trim());
-    listener();
-  });
-}
-
-/** An array of bytes in the API's `npy` form. */
-export function npy(bytes, dimensions) {
-  const header = `{'descr': '|u1', 'fortran_order': False, 'shape': (${dimensions.join(", ")},), }`.padEnd(117) + "\n";
-  let file = `\x93NUMPY\x01\x00${String.fromCharCode(header.length)}\x00${header}`;
-  for (let start = 0; start < bytes.length; start += 8192) {
-    file += String.fromCharCode(...bytes.subarray(start, start + 8192));
-  }
-  return { npy: btoa(file) };
+/** Frees something without waiting, even as the page closes. If this fails, the service drops it once it is idle. */
+export function release(path) {
+  fetch(serviceUrl + path, { method: "DELETE", headers: authorization(state.key), keepalive: true }).catch(() => {});
 }

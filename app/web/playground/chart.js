@@ -8,7 +8,8 @@ const MARGIN = { left: 58, right: 22, top: 8, bottom: 24 };
 function improvements({ trace, seconds, energy }) {
   const points = [];
   for (const row of trace) {
-    if (!row.uncommitted && Number(row.energy) < (points.at(-1)?.[1] ?? Infinity)) points.push([row.seconds, row.energy]);
+    const best = points.at(-1)?.[1] ?? Infinity;
+    if (!row.uncommitted && Number(row.energy) < best) points.push([row.seconds, row.energy]);
   }
   return [...points, [seconds, energy]];
 }
@@ -27,8 +28,8 @@ function evenTicks(low, high) {
 
 function timeTicks(first, last, room) {
   const decades = Array.from({ length: 9 }, (_, index) => 10 ** (index - 6));
-  const within = (factors) =>
-    decades.flatMap((decade) => factors.map((factor) => factor * decade)).filter((tick) => tick >= first && tick <= last);
+  const multiples = (factors) => decades.flatMap((decade) => factors.map((factor) => factor * decade));
+  const within = (factors) => multiples(factors).filter((tick) => tick >= first && tick <= last);
   return [[1, 2, 5], [1, 3]].map(within).find((ticks) => ticks.length * 60 < room) ?? within([1]);
 }
 

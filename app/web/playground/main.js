@@ -1,11 +1,30 @@
-import { onNewKey } from "./api.js";
-import { startStepper } from "./stepper.js";
-import { startWorkbench } from "./workbench.js";
+// Starts the page. store.js explains how its parts fit together.
 
-function start() {
-  startWorkbench();
-  startStepper();
-}
+import { showBrush } from "./brush.js";
+import { followComparison } from "./comparison.js";
+import { showControls } from "./controls.js";
+import { showEasel } from "./easel.js";
+import { followStrokes } from "./painting.js";
+import { followSource } from "./pictures.js";
+import { showComparison } from "./results.js";
+import { keepSession } from "./session.js";
+import { showSnippets } from "./snippets.js";
+import { showStatus } from "./status.js";
+import { followStory, showStepper } from "./stepper.js";
 
-onNewKey(start);
-start();
+keepSession();
+
+// The work, each after what it needs.
+followSource();
+followComparison();
+followStrokes();
+followStory();
+
+// The views.
+showStatus();
+showControls();
+showComparison();
+showBrush();
+showEasel();
+showStepper();
+showSnippets();

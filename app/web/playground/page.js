@@ -18,7 +18,18 @@ export function tinted(node, colour) {
   return node;
 }
 
-export const figure = (value, digits = 6) => value.toLocaleString("en", { maximumSignificantDigits: digits });
+export const copyOf = (template) => find(template).content.firstElementChild.cloneNode(true);
+
+/** Setting the same text again would make a screen reader repeat it. */
+export function write(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/** At most this many significant digits and four decimals, so that rounding error reads as 0. */
+export function figure(value, digits = 6) {
+  const rounded = Number(value.toPrecision(digits));
+  return rounded.toLocaleString("en", { maximumFractionDigits: 4, signDisplay: "negative" });
+}
 
 export const duration = (seconds) => (seconds < 1 ? `${figure(1000 * seconds, 2)} ms` : `${figure(seconds, 3)} s`);
 

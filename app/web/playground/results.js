@@ -1,77 +1,116 @@
-// The solvers' cards and the chart under them.
+// Draws the Denoise and Segment tasks: the input, a card for each solver, and the chart.
 
 import { drawChart } from "./chart.js";
-import { duration, element, figure, find, tinted } from "./page.js";
-import { paint } from "./pictures.js";
-import { showCode } from "./snippets.js";
+import { fileName, offer } from "./downloads.js";
+import { copyOf, duration, element, figure, find, tinted, write } from "./page.js";
+import { describeSize, erase, paint } from "./pictures.js";
+import { progressText } from "./status.js";
+import { state, watch } from "./store.js";
 
-// By solver name: its card, and once it has run, its request and result.
-const runs = new Map();
+const runsOf = ({ value }) => value?.runs ?? [];
+const solvedRuns = (comparison) => runsOf(comparison).filter(({ result, waiting }) => result && !waiting);
 
-/** Shows a card for each of these solvers. One that is already there keeps its picture, dimmed, until the next. */
-export function expect(solvers) {
-  const cards = new Map([...runs].map(([name, { card }]) => [name, card]));
-  runs.clear();
-  for (const solver of solvers) {
-    const card = cards.get(solver.name) ?? newCard(solver);
-    card.ariaBusy = find("button", card).disabled = true;
-    runs.set(solver.name, { ...solver, card });
-  }
-  find("#cards").replaceChildren(find("#input").parentNode, ...[...runs.values()].map(({ card }) => card));
-}
-
-function newCard({ name, summary, colour }) {
-  const card = tinted(find("#card").content.firstElementChild.cloneNode(true), colour);
-  card.dataset.solver = name;
-  Object.assign(find("h2", card), { textContent: name, title: summary });
-  find("canvas", card).ariaLabel = `The labeling by ${name}`;
-  for (const field of card.querySelectorAll("dd")) field.textContent = "–";
-  find("button", card).ariaLabel = `Code for ${name}`;
-  find("button", card).addEventListener("click", () => showCode(runs.get(name).request));
-  return card;
-}
-
-export function showResult(request, result, picture, palette) {
-  const { card } = Object.assign(runs.get(request.solver), { request, result });
-  const labeling = result.labeling.flat();
-  paint(find("canvas", card), picture, (site) => palette[labeling[site]]);
-  find("[data-field=energy]", card).textContent = figure(result.energy);
-  find("[data-field=time]", card).textContent = duration(result.seconds);
-  find(".note", card).textContent = "";
-  card.ariaBusy = find("button", card).disabled = false;
-  summarise();
-}
-
-export function showRefusal(name, reason) {
-  const { card } = runs.get(name);
-  const canvas = find("canvas", card);
-  canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
-  for (const field of card.querySelectorAll("dd")) field.textContent = "–";
-  find(".note", card).textContent = reason;
-  card.ariaBusy = false;
-  summarise();
+/** Every gap is measured from the best bound that any of the solvers has proved. No cost here is negative. */
+function bestBound(runs) {
+  const proved = runs.map(({ result }) => result.lower_bound).filter(Number.isFinite);
+  return proved.length ? Math.max(0, ...proved) : null;
 }
 
 function gapText({ energy, status }, bound) {
   if (status === "optimal" || (bound !== null && energy - bound <= 1e-9 * (1 + energy))) return "optimal";
-  return bound === null ? "–" : `${figure((100 * (energy - bound)) / energy, 2)}%`;
+  if (bound === null) return "–";
+  const percent = (100 * (energy - bound)) / energy;
+  return percent < 0.001 ? "<0.001%" : `${figure(percent, 2)}%`;
 }
 
-/** Every gap is measured from the best bound that any of the solvers has proved. No cost here is negative. */
-export function summarise() {
-  const done = [...runs.values()].filter(({ result }) => result);
-  const proved = done.map(({ result }) => result.lower_bound).filter(Number.isFinite);
-  const bound = proved.length ? Math.max(0, ...proved) : null;
-  for (const { card, result } of done) find("[data-field=gap]", card).textContent = gapText(result, bound);
+/** How the clock shaped this run, if it did. The same request then gives another result each time. */
+function clockNote({ request, result }) {
+  if (result.stopped === "seconds") return `Cut off by the clock at ${duration(request.stop.seconds)}.`;
+  return request.solver === "anneal" ? "Paced by the clock." : "";
+}
+
+function drawInput([input]) {
+  find("#input").parentNode.classList.toggle("stale", !input.current);
+  if (!input.value) return;
+  const { picture, colourOf, about } = input.value;
+  paint(find("#input"), picture, colourOf);
+  write(find("#input-note"), `${describeSize(picture)} ${about}`);
+}
+
+function newCard({ name, summary, colour }) {
+  const card = tinted(copyOf("#card"), colour);
+  card.dataset.solver = name;
+  Object.assign(find("h2", card), { textContent: name, title: summary });
+  find("canvas", card).ariaLabel = `The labeling by ${name}`;
+  return card;
+}
+
+function resultOf(run) {
+  const { solver, input, request, labeling } = run;
+  return {
+    name: fileName(input.source, solver.name),
+    size: input.picture,
+    colourOf: (site) => input.palette[labeling[site]],
+    numbers: labeling,
+    run: () => ({ request, varies: clockNote(run) && `${clockNote(run)} The energy will differ from run to run.` }),
+  };
+}
+
+function drawCard(card, run, bound, stale) {
+  const { solver, result, refusal, waiting } = run;
+  const shown = result && resultOf(run);
+  card.classList.toggle("stale", stale);
+  if (shown) paint(find("canvas", card), shown.size, shown.colourOf);
+  else erase(find("canvas", card));
+  write(find("[data-field=energy]", card), result ? figure(result.energy) : "–");
+  write(find("[data-field=gap]", card), result && !waiting ? gapText(result, bound) : "–");
+  write(find("[data-field=time]", card), result ? duration(result.seconds) : "–");
+  write(find(".note", card), result ? clockNote(run) : (refusal ?? ""));
+  offer(find(".offers", card), solver.name, stale ? null : shown);
+}
+
+/** A card that stays is left in place, so that it keeps the keyboard's focus. */
+function drawCards([comparison]) {
+  const runs = runsOf(comparison);
+  const bound = bestBound(solvedRuns(comparison));
+  for (const card of document.querySelectorAll(".card[data-solver]")) {
+    if (!runs.some(({ solver }) => solver.name === card.dataset.solver)) card.remove();
+  }
+  let before = find("#input").parentNode;
+  for (const run of runs) {
+    if (before.nextElementSibling?.dataset.solver !== run.solver.name) before.after(newCard(run.solver));
+    before = before.nextElementSibling;
+    drawCard(before, run, bound, Boolean(run.waiting) || !comparison.current);
+  }
+}
+
+function drawCurves([comparison]) {
+  const solved = solvedRuns(comparison);
+  const bound = bestBound(solved);
+  const curves = solved.map(({ solver, result }) => ({ ...solver, result }));
   find("#legend").replaceChildren(
-    ...done.map(({ name, colour }) => tinted(element("li", {}, name), colour)),
+    ...curves.map(({ name, colour }) => tinted(element("li", {}, name), colour)),
     ...(bound === null ? [] : [element("li", { class: "bound" }, "lower bound")]),
   );
-  drawChart(find("#chart"), done, bound);
-  let verdict = `The lower bound is ${figure(bound ?? 0)}. A gap is the share of a solver's energy that lies above it.`;
-  if (bound === null) verdict = done.length ? "None of these solvers has proved a lower bound." : "Choose a solver.";
-  if ([...runs.values()].some(({ card }) => card.ariaBusy === "true")) verdict = "Solving…";
-  find("#verdict").textContent = verdict;
+  drawChart(find("#chart"), curves, bound);
+  find(".chart").classList.toggle("stale", !comparison.current);
 }
 
-new ResizeObserver(() => runs.size && summarise()).observe(find("#chart"));
+function verdict({ comparison }) {
+  if (!comparison.current) return "";
+  const solved = solvedRuns(comparison);
+  const bound = bestBound(solved);
+  if (bound === null) return solved.length ? "None of these solvers has proved a lower bound." : "Choose a solver.";
+  return `The lower bound is ${figure(bound)}. A gap is the share of a solver's energy that lies above it.`;
+}
+
+export function showComparison() {
+  watch(({ input }) => [input], drawInput);
+  watch(({ comparison }) => [comparison], drawCards);
+  watch(({ comparison }) => [comparison], drawCurves);
+  watch(
+    (state) => [progressText(state) || verdict(state)],
+    ([text]) => write(find("#verdict"), text),
+  );
+  new ResizeObserver(() => drawCurves([state.comparison])).observe(find("#chart"));
+}
