@@ -46,6 +46,8 @@ def create_api(running: Service, routers: list[APIRouter]) -> FastAPI:
         version=version("labelfield"),
         description=_DESCRIPTION,
         lifespan=lifespan,
+        # The playground's router has the page, which uses the files that FastAPIOffline serves.
+        docs_url=None,
         redoc_url=None,
         # FastAPI's redirect names a scheme and a host, which are wrong behind a proxy. `problems` has its own.
         redirect_slashes=False,

@@ -29,12 +29,19 @@ def refusal_response(refusal: Refusal) -> Response:
 
 def documented(*kinds: type[Refusal]) -> dict[int | str, dict[str, Any]]:
     """The `responses` of a route that may refuse in these ways."""
-    descriptions: dict[int, list[str]] = {}
+    by_status: dict[int, dict[str, str]] = {}
     for kind in kinds:
         status, code = KINDS[kind]
-        descriptions.setdefault(status, []).append(f"`{code}`: {kind.__doc__}")
-    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {status: {"description": " ".join(lines), "content": content} for status, lines in descriptions.items()}
+        by_status.setdefault(status, {})[code] = f"`{code}`: {kind.__doc__}"
+    schema = {"$ref": "#/components/schemas/Problem"}
+    return {
+        status: {
+            "description": " ".join(meanings.values()),
+            # `complete_schema` fills in each code's sample, as that depends on the route.
+            "content": {MEDIA_TYPE: {"schema": schema, "examples": {code: {} for code in meanings}}},
+        }
+        for status, meanings in by_status.items()
+    }
 
 
 def _methods_at(path: str, request: Request) -> list[str]:
@@ -75,7 +82,10 @@ def answer_errors_as_problems(app: FastAPI) -> None:
             return redirect
         if status == HTTPStatus.METHOD_NOT_ALLOWED and not isinstance(request.scope.get("route"), Mount):
             headers = {"Allow": ", ".join(_methods_at(request.scope["path"], request))}
-        detail = f"{error.detail}. {request.scope['root_path']}/docs lists the routes."
+        root = request.scope["root_path"]
+        # A worker has no pages.
+        listing = "/docs" if _methods_at(f"{root}/docs", request) else "/openapi.json"
+        detail = f"{error.detail}. {root}{listing} lists the routes."
         return _respond(problem(status.value, status.name.lower(), detail), headers)
 
     @app.exception_handler(Exception)

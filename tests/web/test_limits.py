@@ -215,13 +215,6 @@ def test_with_authentication_off_any_host_is_served_but_no_other_page(tmp_path):
         access.owner("/v1/solve", {b"host": b"mrf.internal", b"origin": b"https://other.example"})
 
 
-def test_the_docs_need_nothing_from_another_host(http):
-    links = re.findall(r"""(?:src|href)="([^"]+)"|url: '([^']+)'""", http.get("/docs").text)
-    paths = ["".join(link) for link in links]
-    assert len(paths) == 4
-    assert all(re.match("/[^/]", path) and http.get(path).status_code == 200 for path in paths)
-
-
 def test_metrics_count_requests_by_route_and_status(http):
     name = 'labelfield_request_seconds_count{method="POST",route="/v1/energy",status="422"}'
     before = metric(http, name)

@@ -1,4 +1,4 @@
-"""The playground's page and files. It uses only the public API."""
+"""The playground, the page of the API's docs, and their files. Both use only the public API."""
 
 from pathlib import Path
 
@@ -19,21 +19,29 @@ _MEDIA_TYPES = {
 _FILES = {
     path.name: path for path in (Path(__file__).parents[1] / "playground").iterdir() if path.suffix in _MEDIA_TYPES
 }
-_HEADERS = {
-    # The page holds an API key, so it may load from and talk to this service only.
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+# The pages hold an API key, so they may load from and talk to this service only.
+_POLICY = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'"
+# Swagger UI's icons are data URLs, and it writes styles into the page.
+_DOCS_POLICY = f"{_POLICY}; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
+
+
+def _file(name: str, policy: str = _POLICY) -> FileResponse:
+    headers = {"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
+    return FileResponse(_FILES[name], headers=headers, media_type=_MEDIA_TYPES[_FILES[name].suffix])
 
 
 @router.get("/")
 async def playground() -> FileResponse:
-    return await playground_file("index.html")
+    return _file("index.html")
+
+
+@router.get("/docs")
+async def docs() -> FileResponse:
+    return _file("docs.html", _DOCS_POLICY)
 
 
 @router.get("/playground/{name}")
 async def playground_file(name: str) -> FileResponse:
     if name not in _FILES:
         raise HTTPException(404)
-    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_MEDIA_TYPES[_FILES[name].suffix])
+    return _file(name)
