@@ -101,6 +101,14 @@ def test_blended_edges_are_no_labels(pens, name):
     assert_mended(np.abs(found - pens[TRUTH].astype(int)) > 8, np.zeros(found.shape, bool))
 
 
+def test_colours_of_one_brightness_blend_too_and_so_do_a_few_steps():
+    pens = np.array([[0, 0, 255], [255, 0, 0], [0, 255, 0]], np.uint8)
+    brushed = ndimage.gaussian_filter(pens[ROUGH].astype(float), 0.7, axes=(0, 1)).round()
+    assert_mended(refined(save("brushed.png", brushed.astype(np.uint8))), pens[TRUTH])
+    stepped = ndimage.uniform_filter(255.0 * (ROUGH > 0), 2).round()
+    assert_mended(refined(save("stepped.png", stepped.astype(np.uint8))), 255 * (TRUTH > 0))
+
+
 def test_a_soft_mask_and_a_cutout_give_the_foreground():
     soft = (255 * ndimage.gaussian_filter((ROUGH > 0).astype(float), 3)).astype(np.uint8)
     assert_mended(refined(save("soft.png", soft)), 255 * (TRUTH > 0))

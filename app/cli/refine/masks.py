@@ -10,7 +10,7 @@ from solvers.runtime.jit import I32
 
 UNKNOWN = -1
 # Up to this many distinct values are all labels. Blending makes more.
-_FEW_VALUES = 16
+_FEW_VALUES = 4
 # A value is thin if less than this share of its pixels have only itself around them.
 _SOLID_SHARE = 0.25
 # In a blended mask, a label's colour covers at least this share of the pixels. Less would take specks for labels.
@@ -51,16 +51,22 @@ def is_blended(mask: Mask) -> bool:
 
     A mask with many true labels has solid regions, or tiny ones that stand out from all around them.
     """
-    if len(mask.colours) <= _FEW_VALUES:
+    # Label numbers lie close together, and the colours that people paint with do not.
+    if len(mask.colours) <= _FEW_VALUES or np.ptp(mask.colours, axis=0).max() <= 2 * _SAME_COLOUR:
         return False
     brightness = mask.colours.mean(axis=1, dtype=np.float32)[mask.labeling]
     jumps = np.concatenate([np.abs(np.diff(brightness, axis=axis)).ravel() for axis in range(brightness.ndim)])
     if np.count_nonzero(jumps > 2) < np.count_nonzero(jumps) / 4 and np.ptp(brightness) > 128:
         return True
     thin = _thin_labels(mask)
-    darkest, brightest = ndimage.minimum_filter(brightness, 3), ndimage.maximum_filter(brightness, 3)
-    between = (darkest < brightness) & (brightness < brightest)
-    return bool(thin.mean() > 0.5 and between[thin[mask.labeling]].mean() > 0.5)
+    if thin.mean() <= 0.5:
+        return False
+    # Two colours may be equally bright, so each channel is looked at.
+    between = np.zeros(mask.labeling.shape, bool)
+    for levels in np.unique(mask.colours, axis=1).T:
+        channel = levels[mask.labeling]
+        between |= (ndimage.minimum_filter(channel, 3) < channel) & (channel < ndimage.maximum_filter(channel, 3))
+    return bool(between[thin[mask.labeling]].mean() > 0.5)
 
 
 def _thin_labels(mask: Mask) -> Array:
