@@ -133,7 +133,9 @@ def _shaped_table(table: Array, sites: I32 | None, model: Model, pointer: str) -
 
 
 def _joined_rows(rows: Array | list[Array], counts: Array, pointer: str) -> Array:
-    """Rows of these lengths, end to end."""
+    """Rows of these lengths, end to end. A single row stands for all."""
+    if isinstance(rows, np.ndarray) and rows.ndim == 1:
+        rows = [rows] * len(counts)
     if (isinstance(rows, np.ndarray) and not rows.ndim) or len(rows) != len(counts):
         raise Invalid(f"It must have a row for each of the {len(counts)} sites.", pointer)
     for index, (row, count) in enumerate(zip(rows, counts.tolist(), strict=True)):

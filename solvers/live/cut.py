@@ -42,6 +42,8 @@ _COARSEST_SHARE, _LARGEST_ORDINARY = 2.0**-30, 2.0**10
 _MOST_CHANGED, _MOST_VISITS = 1 / 16, 2
 # Below this many visits a repair is quick whatever the model's size.
 _FEW_VISITS = 4096
+# Each new weight rounds the capacities once more. After this many the network is built anew, which takes a cold solve.
+_MOST_SCALINGS = 16
 # For each site: its lean, label and flags, the repair's lists, and the costs that the network is first built from.
 _BYTES_PER_SITE = 64
 # Numbers that are rounded at a time, to stay in cache for both steps.
@@ -81,8 +83,8 @@ def _quantum(model: Model) -> Quantum | None:
 
 
 def keep_cut(editable: EditableModel, model: Model, solver: Solver, run: Run) -> "KeptCut | None":
-    """`model` is a snapshot. `None` if a kept cut cannot solve it."""
-    if model.labels != 2 or len(model.terms.unary.starts) or not model.edge_count or GraphCut().objection(model):
+    """`model` is a snapshot that `GraphCut` takes. `None` if a kept cut cannot solve it."""
+    if model.labels != 2 or len(model.terms.unary.starts) or not model.edge_count:
         return None
     if (quantum := _quantum(model)) is None:
         return None
@@ -112,6 +114,7 @@ class KeptCut(KeptState):
         self._labeling = TrackedLabeling(editable, labels, ordinary_cost(model))
         self._unsettled: I32 | None = None  # the sites that may be on the wrong side, or None for any
         self._changed_since_check = 0
+        self._weight, self._scalings_left = model.terms.pairwise.weight, _MOST_SCALINGS
 
     def _read_leans(self, sites: I32 | None) -> tuple[F64, Array]:
         """The sites' leans, and whether they allow neither label."""
@@ -127,9 +130,9 @@ class KeptCut(KeptState):
         return leans, allows_nothing
 
     def absorb(self, changes: Changes) -> bool:
-        if changes.pairwise is not None:
+        if changes.pairwise is not None and not self._scale_flow(changes.pairwise.weight):
             return False
-        listed = changes.sites
+        listed = changes.sites if changes.pairwise is None else None
         sites = None if listed is None else distinct(listed)
         if not self._still_resolves(len(self._leans) if sites is None else len(sites)):
             return False
@@ -143,6 +146,21 @@ class KeptCut(KeptState):
             self._unsettled = None
         else:
             self._unsettled = distinct(np.concatenate([self._unsettled, sites])) if len(self._unsettled) else sites
+        return True
+
+    def _scale_flow(self, weight: float) -> bool:
+        """Scales capacities and flow to the new weight, and leaves the network without leans. False if it cannot."""
+        model = self._editable.snapshot()
+        if min(weight, self._weight) <= 0 or len(model.terms.pairwise.table_starts) or not self._scalings_left:
+            return False
+        if (quantum := _quantum(model)) is None:
+            return False
+        self._reflow.excess[self._nodes] -= self._leans
+        self._leans[:] = 0
+        for values in (self._reflow.residual, self._reflow.excess):
+            values *= weight / self._weight
+            quantum.round(values)
+        self._quantum, self._weight, self._scalings_left = quantum, weight, self._scalings_left - 1
         return True
 
     def _still_resolves(self, changed: int) -> bool:

@@ -3,7 +3,7 @@
 import time
 
 from solvers.engine.driver import Solution
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stop
 from solvers.engine.solver import Solver
 from solvers.engine.trace import Row
 from solvers.live.editable import Changes
@@ -30,6 +30,13 @@ class KeptState:
         """Goes on from the state. `None` leaves this call to the solver itself, from the last labeling."""
         raise NotImplementedError
 
+    def resuming(self) -> tuple[Solver, Array | None] | None:
+        """After `solve` has declined: a solver that uses the state, and a better start than the last labeling."""
+        return None
+
+    def adopt(self, solution: Solution, run: Run) -> None:
+        """Is shown each solution that did not come from `solve`."""
+
     def take_moved(self) -> I32 | None:
         """In order, the sites where its last labeling may differ from the one before, or `None` for any."""
         return None
@@ -51,3 +58,11 @@ def repaired(
 def trace_row(run: Run, iteration: int, energy: float, bound: float) -> Row:
     seconds = time.perf_counter() - run.started
     return {"iteration": iteration, "energy": energy, "seconds": seconds, "lower_bound": bound}
+
+
+def target_met(stop: Stop, energy: float, gap: float) -> str | None:
+    """The name of the rule that these figures meet, if any."""
+    if stop.energy is not None and energy <= stop.energy:
+        return "energy"
+    widest = max(stop.absolute_gap or 0.0, (stop.gap or 0.0) * abs(energy))
+    return "gap" if gap <= widest else None

@@ -9,11 +9,14 @@ from solvers.engine.driver import Solution
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.errors import Refusal, unlimited
+from solvers.live.beliefs import KeptBeliefs, suits_beliefs
 from solvers.live.cut import keep_cut
 from solvers.live.editable import Changes, EditableModel
 from solvers.live.footprint import bytes_held
 from solvers.live.kept import KeptState
+from solvers.live.passing import KeptMessages, suits_messages
 from solvers.methods.graph_cut import GraphCut
+from solvers.methods.trws import Trws
 from solvers.model.dense.term import DenseTerm
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import I32
@@ -46,10 +49,7 @@ class LiveSolver:
         undo = self.editable.apply(changes, run.reserve)
         try:
             self._pass_on(changes, run)
-            state = self._state_for(run)
-            solution = state.solve(run) if state else None
-            if solution is None:
-                state, solution = None, self._from_last_labeling(run)
+            solution, state = self._answer(run)
         except Refusal:
             self.editable.apply(undo, unlimited)
             self._pass_on(undo, run)
@@ -62,6 +62,17 @@ class LiveSolver:
         if state:
             state.resized = False
         return Update(solution, self._note_labeling(solution.labeling, state), resized)
+
+    def _answer(self, run: Run) -> tuple[Solution, KeptState | None]:
+        """The solution, and the state if that has found it by itself."""
+        state = self._state_for(run)
+        if state and (solution := state.solve(run)):
+            return solution, state
+        solver, start = (state and state.resuming()) or (self.solver, None)
+        solution = self._from_labeling(solver, self._last if start is None else start, run)
+        if self._state:
+            self._state.adopt(solution, run)
+        return solution, None
 
     def _pass_on(self, changes: Changes, run: Run) -> None:
         if self._state and not self._state.absorb(changes):
@@ -81,19 +92,24 @@ class LiveSolver:
         return self._state if self._state and run.include <= self._state.provides else None
 
     def _new_state(self, model: Model, run: Run) -> KeptState | None:
-        if isinstance(self.solver, Auto | Exact | GraphCut) and not run.include:
-            return keep_cut(self.editable, model, self.solver, run)
+        solver = self.solver
+        if isinstance(solver, Auto | Exact | GraphCut) and not GraphCut().objection(model):
+            return None if run.include else keep_cut(self.editable, model, solver, run)
+        if isinstance(solver, Auto | Trws) and suits_messages(model):
+            return KeptMessages(self.editable, solver)
+        if suits_beliefs(model, solver):
+            return KeptBeliefs(self.editable, solver)
         return None
 
-    def _from_last_labeling(self, run: Run) -> Solution:
+    def _from_labeling(self, solver: Solver, start: Array | None, run: Run) -> Solution:
         model = self.editable.snapshot()
         if dense := model.global_term(DenseTerm):
             # It would still reserve for the call that sent the model.
             dense.reserve = run.reserve
         check_fit(model, self.solver, run)
-        if self._last is not None and self.solver.takes_initial:
-            run = dataclasses.replace(run, initial=self._allowed_start(model, self._last))
-        return solve_members(model, self.solver, run)
+        if start is not None and solver.takes_initial:
+            run = dataclasses.replace(run, initial=self._allowed_start(model, start))
+        return solve_members(model, solver, run)
 
     def _allowed_start(self, model: Model, last: Array) -> Array:
         """The last labeling, but for the sites that had no label or whose label is now forbidden."""
@@ -118,4 +134,4 @@ class LiveSolver:
             differs = np.ones(len(labeling), bool) if self._last is None else labeling != self._last
             changed, self._last = np.flatnonzero(differs).astype(np.int32), labeling.copy()
         mask = self.editable.model.mask
-        return changed if mask is None else changed.compress(mask[changed])
+        return np.asarray(changed if mask is None else changed[mask[changed]])
