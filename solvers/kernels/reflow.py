@@ -147,7 +147,12 @@ def reflow_phase(arcs: Arcs, flow: Reflow, side: int, count: int) -> tuple[int, 
         if marks[node] == unreached and (2 * side - 1) * flow.excess[node] > 0:
             marks[node], queue[sources], flow.amounts[sources] = _FIRST_LEVEL, node, 0.0
             sources += 1
-    size, found = _number_levels(arcs, width, flow, side, sources)
+    if width == 4:
+        size, found = _number_levels(arcs, 4, flow, side, sources)
+    elif width == 8:
+        size, found = _number_levels(arcs, 8, flow, side, sources)
+    else:
+        size, found = _number_levels(arcs, width, flow, side, sources)
     level, visits, has_sent = _FIRST_LEVEL, size, found
     while has_sent:
         has_sent = False

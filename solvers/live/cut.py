@@ -108,7 +108,9 @@ class KeptCut(KeptState):
         quantum.round(residual)
         quantum.round(excess)
         # The heights mean nothing between two searches of the whole network, so the repair's marks take their place.
-        slots, queue, path = (np.empty(len(excess), np.uint32) for _ in range(3))
+        queue, path = np.empty(sites, np.uint32), np.empty(sites, np.uint32)
+        # Filled now, or each stroke in a new place would wait for the system to hand out its pages.
+        slots = np.full(len(excess), 0, np.uint32)
         self._reflow = Reflow(residual, excess, heights, slots, queue, np.empty(sites), path)
         self._nodes = slice(self._network.margin, self._network.margin + sites)
         self._labeling = TrackedLabeling(editable, labels, ordinary_cost(model))

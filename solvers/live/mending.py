@@ -18,7 +18,7 @@ from solvers.live.dual import LocalDual
 from solvers.live.editable import EditableModel
 from solvers.live.kept import target_met, trace_row
 from solvers.live.tracking import TrackedLabeling
-from solvers.live.windows import Surroundings, expand_labels, window_incumbent, window_memory
+from solvers.live.windows import Vicinity, expand_labels, window_incumbent, window_memory
 from solvers.model.model import Array, Model
 from solvers.model.scale import HUGE, ordinary_cost
 from solvers.model.traits import typical_cost
@@ -56,7 +56,7 @@ class Mender:
 
     def __init__(self, editable: EditableModel, model: Model, network: Sweeper, labeling: Array, run: Run) -> None:
         """`model` is a snapshot, which the solver has just left with this network and this labeling."""
-        self._editable, self._dual, self._around = editable, LocalDual(editable, network, run), Surroundings(model)
+        self._editable, self._dual, self._around = editable, LocalDual(editable, network, run), Vicinity(model)
         self.labeling = TrackedLabeling(editable, labeling.astype(np.int32), ordinary_cost(model))
         self.labeling.energy()
         self._typical, self._smooths, edges = typical_cost(model), smooths(model), edge_range(model)

@@ -36,7 +36,7 @@ from solvers.strategies.portfolio import portfolio
 FEWEST_SITES = 5000
 
 
-class _Messages(NamedTuple):
+class _StoredMessages(NamedTuple):
     layout: tuple[type[Sweeper], bool, int]  # its class, whether it is narrow, and the size of its messages
     values: Array
 
@@ -70,7 +70,7 @@ def suits_messages(model: Model) -> bool:
 class KeptMessages(KeptState):
     def __init__(self, editable: EditableModel, solver: Solver) -> None:
         self._editable, self._solver = editable, solver
-        self._messages: _Messages | None = None
+        self._messages: _StoredMessages | None = None
         self._network: Sweeper | None = None  # while the solver itself is at work
         self._mender: Mender | None = None
         self._standing: Solution | None = None  # the last solution, until the model changes
@@ -120,7 +120,7 @@ class KeptMessages(KeptState):
         messages = network.arrays()[1]
         if earlier and earlier.layout == _layout(network):
             messages[:] = earlier.values
-        self._network, self._messages = network, _Messages(_layout(network), messages)
+        self._network, self._messages = network, _StoredMessages(_layout(network), messages)
         return network
 
     def adopt(self, solution: Solution, run: Run) -> None:

@@ -12,7 +12,7 @@ from solvers.model.model import NO_I64, Model
 from solvers.runtime.jit import I32
 
 
-class Surroundings:
+class Vicinity:
     """The sites within a growing distance of some others. One object serves one change after another."""
 
     def __init__(self, model: Model) -> None:
