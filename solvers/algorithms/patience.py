@@ -11,7 +11,7 @@ from solvers.model.model import Model
 from solvers.model.traits import cost_range
 
 # The share of the excess that a second of work must gain. Small models thus run until they are solved, and large ones
-# stop early. Half as much would keep a two-megapixel picture waiting about a fifth longer.
+# stop early. Less gives large models tighter bounds, and longer waits for labelings that hardly change.
 WORTHWHILE_PACE = 1e-3 / SECOND
 # A bound is a useful certificate once the gap is about this share of the excess. Raising one that is ten times as far
 # off is worth a tenth as much.

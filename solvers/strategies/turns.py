@@ -27,7 +27,7 @@ from solvers.model.model import Model
 from solvers.model.traits import cost_range
 
 # Expansion goes first where a site's Potts edges together outweigh its evidence this many times for each label. Below
-# that, TRW-S is the quicker to the same energy in the sweep benchmark. With other potentials it nearly always is.
+# that, TRW-S is the quicker to the same energy in the sweep benchmark. With a linear potential it is so for longer.
 _STRONG_SMOOTHING = 7.5
 # After a turn of expansion, TRW-S gets at least this share of its work, to raise the bound and perhaps do better.
 _OWED_TO_PASSING = 0.2
