@@ -5,6 +5,10 @@ shortlist of labels, and the k-th of those is some `margin` above x. To show tha
 every label off the list is made cheaper by the margin. If x is still optimal, then any labeling with such a label costs
 at least the margin more than x, and the ranking stands. If not, the labels of the new optimum join the list, and so on.
 Only unary costs change, so each proof is of the same kind as the first.
+
+A large region gains the margin once for each of its sites, so it may become optimal though it is no runner-up at all.
+Then only a scattered share of the labels is made cheaper. Once those are shown to be too costly they are forbidden,
+which breaks up every large region, and the share can grow again.
 """
 
 import dataclasses
@@ -32,8 +36,13 @@ from solvers.strategies.exact import Exact
 
 # Plain elimination is tried first on a model up to this size, and is used if it needs at most this share of the time.
 _SMALL_SITES, _SMALL_ENTRIES, _NARROW_BITS, _ELIMINATION_SHARE = 20_000, 10_000_000, 20, 0.3
-# While the shortlist holds fewer than k labelings, the margin is a guess that grows by this factor.
-_GROWTH = 8
+# The margin starts at this many typical costs and grows by this factor, so that the closest runners-up are found first
+# and keep it small. A smaller start would cost proofs that find nothing.
+_FIRST_MARGIN, _GROWTH = 2.0**-9, 8
+# Up to this many labels join the list at once, needed or not. More would save proofs, but make the elimination wide.
+_MOST_NEWCOMERS = 64
+# The share of the labels that is tried changes by this factor. More takes fewer steps, but overshoots more often.
+_SHARE_STEP = 8
 
 
 def runners_up_memory(model: Model, run: Run) -> int:
@@ -107,20 +116,28 @@ def _ranked_within(model: Model, costs: F64, listed: Array, run: Run) -> Ranking
 def _ranking(model: Model, optimum: Array, run: Run) -> Ranking:
     costs, starts = model.costs.astype(np.float64), model.label_starts[:-1]
     listed = _first_shortlist(model, optimum, run)
-    ranking, guess = _ranked_within(model, costs, listed, run), typical_cost(model) / _GROWTH
+    ranking, guess = _ranked_within(model, costs, listed, run), _FIRST_MARGIN * typical_cost(model)
+    share, rng = 1.0, np.random.default_rng(0)
     while True:
         lowest = ranking.energies[0]
         needed = min(ranking.energies[-1], cost_range(model).ceiling + typical_cost(model)) - lowest
         if needed <= 0:
             return ranking
-        margin = needed if ranking.energies[-1] < math.inf else min(needed, guess)
-        tempting = _with_costs(model, costs - margin * ~listed)
+        margin = min(needed, guess)
+        tried = ~listed & (rng.random(len(costs), np.float32) < share)
+        tempting = _with_costs(model, costs - margin * tried)
         rival = _proved(tempting, ranking.labelings[0], run).labeling
         assert rival is not None
-        if not listed[starts + rival].all() and tempting.energy(rival) < lowest:
+        newcomers = np.count_nonzero(~listed[starts + rival])
+        if newcomers and tempting.energy(rival) < lowest:
+            if newcomers > _MOST_NEWCOMERS and model.energy(rival) >= lowest + needed:
+                share /= _SHARE_STEP
+                continue
             listed[starts + rival] = True
             ranking = _ranked_within(model, costs, listed, run)
-        elif margin == needed:
+        elif margin < needed:
+            guess *= _GROWTH
+        elif share == 1:
             return ranking
         else:
-            guess *= _GROWTH
+            costs[tried], share = np.inf, min(1.0, share * _SHARE_STEP)

@@ -43,3 +43,9 @@ def test_the_best_labelings_of_a_picture():
 def test_a_ranking_that_runs_out_of_time_is_refused():
     with pytest.raises(TooLarge, match="`best` did not finish"):
         solve(picture(60, 60, 4), best=3, stop={"seconds": 0})
+
+
+def test_labels_that_are_ruled_out_a_share_at_a_time_rank_like_elimination(never_whole, monkeypatch):
+    monkeypatch.setattr(runners_up, "_MOST_NEWCOMERS", 2)
+    request = picture(7, 30, 3) | {"pairwise": {"type": "potts", "weight": 0.8}}
+    assert solve(request, best=8)["best"] == solve(request, "elimination", best=8)["best"]
