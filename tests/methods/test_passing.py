@@ -51,7 +51,12 @@ def check_against_float64(network):
     sites = site_network(model, run, like=network)
     ours, theirs = (layout.beliefs(run).reshape(model.sites, -1) for layout in (network, sites))
     ours, theirs = (np.minimum(rows - rows.min(axis=1, keepdims=True), 1000) for rows in (ours, theirs))
-    assert np.median(abs(ours - theirs)) < 0.05
+    # At a border, a site in lanes splits its belief into as many shares as its whole node, which changes the belief's
+    # scale. The small volume with 26 neighbours is mostly border.
+    if len(model.offsets) < 13:
+        assert np.median(abs(ours - theirs)) < 0.05
+    ours, theirs = (rows / rows.max(axis=1, keepdims=True) for rows in (ours, theirs))
+    assert np.median(abs(ours - theirs)) < 0.03
     refined = swept(sites, 4)[-1]
     assert bounds[-1] <= refined + 1e-3 * abs(refined)
     assert refined == pytest.approx(bounds[-1], rel=0.01)
