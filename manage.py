@@ -44,7 +44,9 @@ def main() -> int:
         return max(subprocess.call([*run, *check], cwd=ROOT) for check in checks)
     if task in ("test", "bench"):
         os.chdir(ROOT)
-        command = [*run, "pytest"] if task == "test" else [*run, "--group", "bench", "python", "-m", "benchmarks"]
+        # Many tests wait for a service or an outage, so three at a time pay even on two cores.
+        test = [*run, "pytest", "--numprocesses", "3"]
+        command = test if task == "test" else [*run, "--group", "bench", "python", "-m", "benchmarks"]
     else:
         extra = ["--extra", EXTRAS[task]] if task in EXTRAS else []
         command = [*run, "--no-dev", *extra, "labelfield", task]

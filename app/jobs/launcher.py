@@ -59,10 +59,11 @@ def _serve(worker: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: None)
     signal.signal(signal.SIGINT, lambda number, frame: None)
     from app.jobs.child import run_job
+    from app.settings import Settings
     from solvers.runtime.compiler import compile_kernels
     from solvers.runtime.heap import keep_freed_memory
 
-    keep_freed_memory()
+    keep_freed_memory(Settings().max_memory)
     compile_kernels()
     # Or each job's first collection would write to, and so copy, every page of these objects.
     gc.freeze()

@@ -47,8 +47,8 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def run(host: str, port: int | None, as_worker: bool) -> None:
-    keep_freed_memory()
     settings, sockets = _read_settings(), []
+    keep_freed_memory(settings.max_memory)
     if as_worker and not settings.job_slots:
         sys.exit("LABELFIELD_JOB_SLOTS is 0, which leaves a worker nothing to do.")
     configure_logs(settings.log_level)
