@@ -148,7 +148,7 @@ FORBIDDEN = {"sites": 2, "labels": 1, "factors": [{"sites": [0, 1], "costs": [["
         (b'{"model": {,}}', [], 2, "line 1 column 12"),
         (UAI[:-2], [], 2, "cut short"),
         (UAI, ["--evidence", "absent"], 2, "Cannot read absent"),
-        (gzip.compress(UAI)[:-12], [], 2, "broken gzip"),
+        (gzip.compress(UAI, mtime=0)[:-12], [], 2, "broken gzip"),
     ],
 )
 def test_exit_codes(run, where, content, options, code, text):
