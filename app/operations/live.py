@@ -35,21 +35,21 @@ class LiveModel:
         self._solving, self._origin = solving, origin
         self._origin_size = bytes_held(origin)
         self._revision = -1
-        self.size = 0  # the bytes that it holds between calls
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds between calls."""
+        return self._origin_size + self._solving.size
 
     def change(self, request: ChangeRequest, call: Call) -> dict[str, Any]:
         started = time.perf_counter()
-        model, reader = (
-            self._solving.editable.model,
-            Reader(call.payload.parts, call.settings, call.memory.reserve, None),
-        )
+        model, memory = self._solving.editable.model, call.memory
+        reader = Reader(call.payload.parts, call.settings, memory.reserve, None)
         changes = read_changes(request.changes, model, self._origin, reader)
         stop = Stop(**vars(request.stop)) if request.stop else Stop()
         deadline = started + (DEFAULT_SECONDS if stop.seconds is None else stop.seconds)
-        questions = Questions(approximate=bool(request.approximate))
-        run = Run(
-            stop, None, frozenset(request.include or ()), started, deadline, call.cancelled, call.memory, questions
-        )
+        include, questions = frozenset(request.include or ()), Questions(approximate=bool(request.approximate))
+        run = Run(stop, None, include, started, deadline, call.cancelled, memory, questions)
         run.reserve(_RESULT_BYTES_PER_SITE * model.sites, "the result")
         return self.answer(changes, run, request.arrays, only_changed=request.labeling == "changed")
 
@@ -57,25 +57,16 @@ class LiveModel:
         """The result must be written out before the next call, which may change its arrays."""
         if run.include:
             run.reserve(written_memory(self._solving.editable.model, run.include, arrays), "the result")
-        try:
-            update = self._solving.solve(changes, run)
-        except BaseException:
-            self._measure()
-            raise
+        update = self._solving.solve(changes, run)
         self._revision += 1
-        if update.resized:
-            self._measure()
         return self._result(update, arrays, run.include, only_changed)
-
-    def _measure(self) -> None:
-        self.size = self._origin_size + bytes_held(self._solving)
 
     def _result(self, update: Update, arrays: str, include: frozenset[str], only_changed: bool) -> dict[str, Any]:
         solution, editable, names = update.solution, self._solving.editable, self._origin.names
         labeling = solution.labeling
-        named = NamedModel(
-            editable.snapshot() if include or labeling is None else editable.model, names, self._origin.spec
-        )
+        # A snapshot looks at every site, so it is taken only where its list of pinned sites may be read.
+        model = editable.snapshot() if include or labeling is None else editable.model
+        named = NamedModel(model, names, self._origin.spec)
         if not only_changed:
             result = result_of(solution, named, arrays, include)
         else:
@@ -86,8 +77,8 @@ class LiveModel:
                 write = npy_array if arrays == "npy" else json_array
                 result["changed"] = {"sites": write(update.changed), "labels": write(labeling[update.changed])}
                 if names.sites:
-                    mask = named.model.mask
-                    result["assignment"] = names.assignment(labeling if mask is None else np.where(mask, labeling, -1))
+                    shown = labeling if model.mask is None else np.where(model.mask, labeling, -1)
+                    result["assignment"] = names.assignment(shown)
         if solution.status == "infeasible" and (reason := infeasible_site(named)):
             result["reason"] = reason
         return result | {"revision": self._revision}

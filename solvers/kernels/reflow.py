@@ -7,8 +7,8 @@ node's *surplus* is what it must not have on its side, a *source* is a node with
 surplus.
 
 The flow is found by Dinic's method (1970): a search numbers the nodes by level, and flow is sent up the levels, to
-needs at any distance. The search follows a path only until it has passed as much need as the path could carry. A
-search that finds no need has left nothing out, which makes the cut exact.
+needs at any distance. The search follows a path only until it has passed about as much need as could be sent that way.
+A search that finds no need has left nothing out, which makes the cut exact.
 
 Most nodes that a search reaches lie beyond the narrow arcs that hold the flow back, and their levels still lead to
 needs after those arcs are full. So within a phase only the nodes that were *closed*, because they could not pass on all
@@ -29,7 +29,10 @@ ON_SIDE_0, ON_SIDE_1, CLOSED = -1, -2, -3
 _FIRST_LEVEL = 2**30
 # A phase ends once it has numbered this many times the nodes of its search. Longer ones save searches, but go on
 # without the needs that a new search would find.
-_MOST_RENUMBERING = 4
+_MOST_RENUMBERING = 3
+# A search counts on each arc of a path having about this many beside it, and ends once it has found needs of this many
+# times what could leave the sources. Less of either makes for smaller searches, but more phases.
+_PATHS_ABREAST, _NEEDS_PER_OUTFLOW = 16.0, 4.0
 
 
 class Reflow(NamedTuple):
@@ -53,24 +56,25 @@ def _way(arcs: Arcs, width: int, side: int, node: Any, slot: Any) -> tuple[Any, 
 def _number_levels(arcs: Arcs, width: int, flow: Reflow, side: int, sources: int) -> tuple[int, bool]:
     """Breadth first from the queued sources. Returns how many nodes are then queued, and whether any has a need."""
     marks, queue, amounts, sign, unreached = flow.marks, flow.queue, flow.amounts, 2.0 * side - 1, ON_SIDE_0 - side
-    size, front, found = sources, 0, False
+    size, front, outflow, needs = sources, 0, 0.0, 0.0
     while front < size:
-        node = queue[np.uint64(front)]
+        node, is_source = queue[np.uint64(front)], front < sources
         surplus = sign * flow.excess[node]
         carried = amounts[np.uint64(front)] + surplus
         front += 1
-        found |= surplus < 0
+        needs += max(-surplus, 0.0)
         flow.slots[node] = 0
-        if carried <= 0:
+        if carried <= 0 or needs > _NEEDS_PER_OUTFLOW * outflow:
             continue
         level = marks[node] + 1
         for slot in range(arc_count(arcs, width, node)):
             arc, head, _ = _way(arcs, width, side, node, slot)
             if marks[head] == unreached and flow.residual[arc] > 0:
                 marks[head], queue[np.uint64(size)] = level, head
-                amounts[np.uint64(size)] = min(carried, flow.residual[arc])
+                amounts[np.uint64(size)] = min(carried, _PATHS_ABREAST * flow.residual[arc])
+                outflow += min(carried, flow.residual[arc]) if is_source else 0.0
                 size += 1
-    return size, found
+    return size, needs > 0
 
 
 @inline

@@ -16,11 +16,9 @@ class KeptState:
 
     Attributes:
         provides: What it can `include`. A call that wants more is solved without it.
-        resized: Set when the memory that it holds has changed. Its owner clears it.
     """
 
     provides: frozenset[str] = frozenset()
-    resized = True
 
     def absorb(self, changes: Changes) -> bool:
         """Takes note of changes that the model has just had. False if the state is no longer of use."""

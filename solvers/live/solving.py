@@ -31,37 +31,40 @@ class Update(NamedTuple):
 
     solution: Solution
     changed: I32 | None  # in order: the sites whose label differs from the last labeling's; None without a labeling
-    resized: bool  # the memory that the live solver holds may have changed
 
 
 class LiveSolver:
-    """One model and one solver. It takes one call at a time, whose account has the memory that it holds reserved."""
+    """One model and one solver. It takes one call at a time.
+
+    Attributes:
+        size: The bytes that it holds between calls. A call's account must have them reserved from the start.
+    """
 
     def __init__(self, editable: EditableModel, solver: Solver) -> None:
-        self.editable, self.solver = editable, solver
+        self.editable, self.solver, self.size = editable, solver, 0
         self._state: KeptState | None = None
         self._last: Array | None = None  # the last labeling that was returned
         self._last_is_the_states = False
 
     def solve(self, changes: Changes, run: Run) -> Update:
         """Applies the changes for good, however the run ends. If it raises, they are undone."""
-        costs = self.editable.costs
-        undo = self.editable.apply(changes, run.reserve)
+        costs, undo = self.editable.costs, self.editable.apply(changes, run.reserve)
         try:
-            self._pass_on(changes, run)
+            self._pass_on(changes)
+            earlier = self._state
             solution, state = self._answer(run)
-        except Refusal:
+        except BaseException as error:
+            # A refusal comes before any work on the state. After a fault, nothing is known of it.
+            self._state = self._state if isinstance(error, Refusal) else None
             self.editable.apply(undo, unlimited)
-            self._pass_on(undo, run)
+            self._pass_on(undo)
+            self.size = bytes_held(self)
             raise
-        except BaseException:
-            self.editable.apply(undo, unlimited)
-            self._state = None
-            raise
-        resized = state is None or state.resized or costs is not self.editable.costs
-        if state:
-            state.resized = False
-        return Update(solution, self._note_labeling(solution.labeling, state), resized)
+        changed = self._note_labeling(solution.labeling, state)
+        # Measuring would take a tenth of a quick repair, which keeps the arrays that it has.
+        if state is None or state is not earlier or costs is not self.editable.costs:
+            self.size = bytes_held(self)
+        return Update(solution, changed)
 
     def _answer(self, run: Run) -> tuple[Solution, KeptState | None]:
         """The solution, and the state if that has found it by itself."""
@@ -69,19 +72,26 @@ class LiveSolver:
         if state and (solution := state.solve(run)):
             return solution, state
         solver, start = (state and state.resuming()) or (self.solver, None)
+        self._release_dropped(run)
         solution = self._from_labeling(solver, self._last if start is None else start, run)
         if self._state:
             self._state.adopt(solution, run)
         return solution, None
 
-    def _pass_on(self, changes: Changes, run: Run) -> None:
+    def _pass_on(self, changes: Changes) -> None:
         if self._state and not self._state.absorb(changes):
-            held, self._state = bytes_held(self), None
-            run.memory.release_to(max(0, run.memory.reserved - held + bytes_held(self)))
+            self._state = None
+
+    def _release_dropped(self, run: Run) -> None:
+        """Lets the run use the memory of what the state has let go of."""
+        size = min(self.size, bytes_held(self))
+        run.memory.release_to(run.memory.reserved - (self.size - size))
+        self.size = size
 
     def _state_for(self, run: Run) -> KeptState | None:
         """The kept state if it can answer this run. Where there is none, one is made if time and memory allow."""
         if self._state is None:
+            self._release_dropped(run)
             model, reserved = self.editable.snapshot(), run.memory.reserved
             check_fit(model, self.solver, run)
             self._last_is_the_states = False
