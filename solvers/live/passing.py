@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.algorithms.passing.grid import grid_network, suits_lanes
-from solvers.algorithms.passing.layouts import LayOut, laid_out
+from solvers.algorithms.passing.layouts import LayOut, laid_out, layout_memory
 from solvers.algorithms.passing.sweeper import Sweeper
 from solvers.algorithms.passing.units import fits_shorts
 from solvers.engine.driver import Solution
@@ -141,7 +141,7 @@ class KeptMessages(KeptState):
         ):
             with suppress(Refusal, Stopped):
                 run.check()
-                run.reserve(dual_memory(model), "the kept messages")
+                run.reserve(layout_memory(model) + dual_memory(model), "the kept messages")
                 self._mender = Mender(self._editable, model, network, labeling, run)
 
     def take_moved(self) -> I32 | None:

@@ -1,14 +1,20 @@
 """Live models in a real service: keys, turns, memory, expiry, metrics, and the client that hides their loss."""
 
+import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import httpx
 import numpy as np
 import pytest
 from labelfield_client import Client, Invalid, Unreachable
 
+from app.errors import NotFound
+from app.operations.live_models import LiveModels
+from app.operations.memory import MemoryPool, PooledAccount
+from tests.live.support import Kept
 from tests.support.servers import eventually, running_server
 
 CHAIN = {"unary": {"costs": [[0, 1], [1, 0], [0, 1]]}, "graph": {"type": "chain"}, "pairwise": {"type": "potts"}}
@@ -25,7 +31,7 @@ def metric(http, name):
 
 @pytest.fixture(scope="module")
 def small_server(tmp_path_factory):
-    settings = {"LABELFIELD_API_KEYS": "first,second", "LABELFIELD_MAX_MEMORY": "40MiB", "LABELFIELD_LIVE_IDLE": "1.5"}
+    settings = {"LABELFIELD_API_KEYS": "first,second", "LABELFIELD_MAX_MEMORY": "40MiB"}
     with running_server(tmp_path_factory.mktemp("live"), LABELFIELD_JOB_SLOTS="0", **settings) as server:
         yield server
 
@@ -52,21 +58,45 @@ def test_a_model_belongs_to_its_key(first):
     assert [first.delete(path).status_code for _ in range(2)] == [204, 404]
 
 
-def test_models_count_against_the_limit_and_give_way_and_expire(small_server, first):
+def test_models_count_against_the_limit_and_give_way(small_server, first):
     with Client(small_server.url, api_key="first", retries=0) as client:
         kept = [client.keep(grid(200, seed=seed)) for seed in range(3)]
         for live in kept[::-1]:
             live.solve({"evidence": {"sites": [0], "labels": [1]}})
         assert metric(first, "live_models") == 3
-        assert 12e6 < metric(first, "live_model_bytes") == metric(first, "memory_reserved_bytes")
+        assert 12e6 < metric(first, "live_model_bytes") <= metric(first, "memory_reserved_bytes")
         assert client.solve(grid(560)).status == "optimal"
         assert 1 <= metric(first, 'live_models_dropped_total{reason="memory"}') <= 2
         assert first.post(f"/v1/models/{kept[0].id}/solve", json={}).status_code == 200
         assert first.post(f"/v1/models/{kept[2].id}/solve", json={}).status_code == 404
-        eventually(lambda: metric(first, "live_models") == 0)
-        assert metric(first, 'live_models_dropped_total{reason="idle"}') >= 1
-        assert metric(first, "memory_reserved_bytes") == 0
         assert (kept[2].solve().labeling == client.solve(grid(200, seed=2) | {"evidence": {0: 1}}).labeling).all()
+        for live in kept:
+            live.close()
+        assert metric(first, "live_models") == 0
+        eventually(lambda: metric(first, "memory_reserved_bytes") == 0)
+
+
+def test_an_idle_model_goes_but_not_one_at_work():
+    async def scenario():
+        pool = MemoryPool(1 << 20)
+        models, accounts = LiveModels(pool, idle_seconds=0.01), [PooledAccount(pool) for _ in range(3)]
+        models.start()
+        live = Kept(CHAIN).live
+        idle, at_work = (models.add(live, "key", account) for account in accounts[:2])
+        with patch("time.monotonic", return_value=0.0):
+            turn = models.turn(at_work, "key", accounts[2])
+            await turn.__aenter__()
+        while pool.taken > live.size:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.03)
+        assert not pool.take(pool.limit)
+        await turn.__aexit__(None, None, None)
+        models.remove(at_work, "key")
+        with pytest.raises(NotFound):
+            models.remove(idle, "key")
+        assert pool.taken == 0
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
 
 
 def test_calls_on_one_model_take_turns(client, http):
