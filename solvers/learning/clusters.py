@@ -5,7 +5,8 @@ whose classes have shares of their own gains nothing by such a split, so several
 mixtures. Their classes share one sigma, as otherwise a wide class could take in colours that are far apart.
 
 Even a mixture would rather follow the shading of a large background than keep a small object apart, which is not how
-people see a picture. So in colour data, small patches of a distinct colour count for more than their size.
+people see a picture. So in colour data, small patches of a distinct colour count for more than their size, and
+where surfaces vary more in brightness than in hue, as in a photograph, a difference in brightness counts for less.
 """
 
 import math
@@ -28,28 +29,48 @@ _MARGIN = 0.01
 # A patch counts for its size to the power of 1 less this. At 0 it may be merged with a plainly different colour, and at
 # 1 a speck would count as much as the sky. With fewer channels, a rare value is more often a fault than an object.
 _PATCH_FAVOUR, _COLOUR_CHANNELS = 0.6, 3
+# The least that brightness counts for, beside hue. At 1 shades take the classes, and near 0 black is merged with white.
+_LEAST_BRIGHTNESS = 0.4
 
 
-def starting_means(data: Data, labels: int) -> Array:
-    """Labels × channels, in the order of the first channel, for points between -1 and 1 whose median is 0."""
+def starting_means(data: Data, read: Array, labels: int) -> Array:
+    """Labels × channels, in the order of the first channel, for points between -1 and 1 whose median is 0.
+
+    `read` lists the sites whose weight is not 0.
+    """
     rng = np.random.default_rng(0)
-    read = np.flatnonzero(data.weights)
     if len(read) > _LOOKED_AT:
         read = read[rng.integers(len(read), size=_LOOKED_AT)]
-    sample = Data(data.points[:, read], data.weights[read])
+    in_colour = len(data.points) >= _COLOUR_CHANNELS
+    points, following = data.points[:, read], data.points[:, (read + 1) % len(data.weights)]
+    brightness = _worth_of_brightness(points - following) if in_colour else 1.0
+    sample = Data(_with_brightness(points, brightness), data.weights[read])
     centres, cells = _seeds(sample, min(3 * labels + 8, max(labels + 1, 200)), 0.0, 1, rng)
     if len(centres) <= labels:
         # Too few distinct values. The other classes go beyond the data, where they stay empty.
         spare = np.outer(1 + np.arange(1, 1 + labels - len(centres)), np.ones(len(data.points)))
-        return _in_order(np.concatenate([centres, spare]))
+        return _in_order(np.concatenate([_with_brightness(centres.T, 1 / brightness).T, spare]))
     cell_weights = np.bincount(cells, sample.weights)
-    if len(data.points) >= _COLOUR_CHANNELS:
-        following = data.points[:, (read + 1) % len(data.weights)]
+    if in_colour:
+        following = _with_brightness(following, brightness)
         cell_weights *= (cell_weights.sum() / cell_weights) ** (_PATCH_FAVOUR * _patchiness(sample, following, cells))
     sample = _thinned(sample, cells, cell_weights / cell_weights.sum(), rng)
     starts = [_spread_evenly(sample, labels), *(_seeds(sample, labels, power, 3, rng)[0] for power in _WEIGHT_POWERS)]
     means, gains = zip(*(_as_mixture(sample, start) for start in starts), strict=True)
-    return _in_order(means[int(np.argmax(np.add(gains, _MARGIN * (np.arange(len(gains)) == 0))))])
+    best = means[int(np.argmax([gains[0] + _MARGIN, *gains[1:]]))]
+    return _in_order(_with_brightness(best.T, 1 / brightness).T)
+
+
+def _worth_of_brightness(jumps: Array) -> float:
+    """The factor that makes the usual jump between neighbours no longer in brightness than in a direction of hue."""
+    in_brightness = np.median(len(jumps) * jumps.mean(axis=0) ** 2)
+    in_hue = np.median(jumps.var(axis=0, ddof=1))
+    return max(math.sqrt(in_hue / in_brightness), _LEAST_BRIGHTNESS) if in_hue < in_brightness else 1.0
+
+
+def _with_brightness(points: Array, factor: float) -> Array:
+    """Scales what all channels have in common. The points are channels × sites."""
+    return np.asarray(points + (factor - 1) * points.mean(axis=0))
 
 
 def _in_order(means: Array) -> Array:

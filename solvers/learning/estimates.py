@@ -7,6 +7,7 @@ import numpy as np
 from solvers.learning.clusters import squared_distances, starting_means
 from solvers.learning.gaussians import Classes, Data, Moments
 from solvers.learning.record import Parameters
+from solvers.learning.strays import pull_in_strays
 from solvers.model.model import Array
 
 # As a share of the data's range. A class of identical values would have a sigma of 0 and an infinite likelihood. A
@@ -19,18 +20,21 @@ _SAMPLE = 10_000
 
 
 class ClassEstimator:
-    """Works on `data`, which is the observed data shifted and scaled to lie between -1 and 1.
+    """Works on `data`, which is the observed data shifted and scaled to lie between -1 and 1, its strays pulled in.
 
-    `free` has "values" and "sigma" if they are learned, and says which of their entries are.
+    `free` has "values" and "sigma" if they are learned, and says which of their entries are. `given` has those that
+    need not be found, and `pinned` has each site's evidence, or -1.
     """
 
-    def __init__(self, observed: Data, labels: int, free: dict[str, Array]) -> None:
+    def __init__(self, observed: Data, labels: int, free: dict[str, Array], given: Parameters, pinned: Array) -> None:
         self._labels, self._free = labels, free
-        read = np.flatnonzero(observed.weights)
-        self._sample = read[:: 1 + len(read) // _SAMPLE]
+        read = np.flatnonzero(observed.weights > 0)
+        self._sample = read[:: 1 + len(read) // _SAMPLE].copy()
         self._centre = np.median(observed.points[:, self._sample], axis=1)
         points = observed.points - self._centre[:, None]
         points[:, observed.weights == 0] = 0
+        given_means = given.get("values", self._centre[None]) - self._centre
+        pull_in_strays(points, self._sample, np.concatenate([given_means.T, points[:, pinned >= 0]], axis=1))
         # Constant data has no range, and is measured by its size.
         self._range = max(points.max(), -points.min()) or float(np.abs(self._centre).max()) or 1.0
         points /= self._range
@@ -39,18 +43,18 @@ class ClassEstimator:
         self._least_sigma = max(_SMALLEST_SIGMA, self._rounding_noise())
         # What turns a sum of class costs into -ln of the observed data's density.
         self.constant = len(points) * math.log(self._range * math.sqrt(2 * math.pi)) * float(observed.weights.sum())
+        self.first_classes = self._start(given, pinned, read)
 
     def _rounding_noise(self) -> float:
         """Data that comes in steps, such as 8-bit colours, is uncertain by that much even where it is saturated."""
         levels = np.unique(self.data.points[0, self._sample])
         return float(np.diff(levels).min()) / math.sqrt(12) if len(levels) > 4 * self._labels else 0.0
 
-    def start(self, given: Parameters, pinned: Array) -> Classes:
-        """Finds what is not given. `pinned` has each site's evidence, or -1."""
+    def _start(self, given: Parameters, pinned: Array, read: Array) -> Classes:
         if "values" in given:
             means = (given["values"] - self._centre) / self._range
         else:
-            means = self._following_evidence(starting_means(self.data, self._labels), pinned)
+            means = self._following_evidence(starting_means(self.data, read, self._labels), pinned)
         if "sigma" in given:
             return Classes(means, given["sigma"] / self._range)
         variance = squared_distances(self.data.points[:, self._sample], means).min(axis=0).mean() / means.shape[1]
@@ -66,10 +70,11 @@ class ClassEstimator:
         means[np.isnan(means[:, 0])] = left_over
         return means
 
-    def improved(self, classes: Classes, moments: Moments) -> Classes:
-        """EM's maximisation step."""
+    def improved(self, classes: Classes, moments: Moments, inner: Moments | None = None) -> Classes:
+        """EM's maximisation step. The means go by the `inner` moments, if those are given."""
+        inner = inner or moments
         masses, channels = moments.masses + self._inertia, classes.means.shape[1]
-        moves = moments.shifts / masses[:, None] * self._free.get("values", False)
+        moves = inner.shifts / (inner.masses + self._inertia)[:, None] * self._free.get("values", False)
         if "sigma" not in self._free:
             return Classes(classes.means + moves, classes.sigma)
         # Σ ‖point - mean - move‖², from the sums about the old mean.

@@ -6,6 +6,9 @@ import numpy as np
 
 from solvers.model.model import Array
 
+# Sites whose costs are held at once where only the least matters. Fresh memory for all costs more than the arithmetic.
+_SITES_AT_ONCE = 16_384
+
 
 class Data(NamedTuple):
     points: Array  # channels × sites
@@ -44,6 +47,15 @@ def class_costs(data: Data, classes: Classes) -> Array:
         offsets = data.points - mean[:, None]
         costs[:, label] = data.weights * (precision * np.einsum("cs,cs->s", offsets, offsets) + offset)
     return costs
+
+
+def cheapest_classes(data: Data, classes: Classes) -> Array:
+    """Each site's label by its own data alone."""
+    labels = np.empty(len(data.weights), np.int32)
+    for start in range(0, len(labels), _SITES_AT_ONCE):
+        part = slice(start, start + _SITES_AT_ONCE)
+        labels[part] = class_costs(Data(data.points[:, part], data.weights[part]), classes).argmin(axis=1)
+    return labels
 
 
 def moments_of(data: Data, means: Array, shares: Array) -> Moments:

@@ -5,6 +5,11 @@ The labels have the prior P(x) ∝ exp(-the edges' costs), and each site's data 
 On a forest the expectations are exact: this is Baum-Welch. Elsewhere each iteration is one Gibbs sweep, and the
 smoothness takes a Newton step on the expected pseudo-likelihood (Chalmond 1989). It has to be drawn labels: the most
 probable labeling is smoother than any draw, and a smoothness fitted to it comes out far too high.
+
+Real borders are blurred: a voxel there holds some of both tissues. A class that counts such sites in full moves towards
+its neighbour, and so takes still more of them. So the means and the smoothness go more by sites that lie among their
+like. Where borders are sharp this biases neither, as each estimate is right given any labels of the neighbours. A sigma
+goes by all of its class's sites, because it has to cover them.
 """
 
 import itertools
@@ -20,7 +25,7 @@ from solvers.kernels.learning.gibbs import CURVATURE, FIRST_CLASS, LOSS, SLOPE
 from solvers.learning.estimates import ClassEstimator
 from solvers.learning.expectations import ForestSums
 from solvers.learning.field import field_of, inside, shared_table, site_costs, typical_weight, with_huge_as_infinite
-from solvers.learning.gaussians import Classes, Data, Moments, class_costs, moments_of
+from solvers.learning.gaussians import Classes, Data, Moments, cheapest_classes, class_costs, moments_of
 from solvers.learning.lbfgs import Point, descend
 from solvers.learning.record import FitRecord, Parameters
 from solvers.learning.sampler import Drift, Sampler, Surroundings
@@ -70,8 +75,8 @@ class HiddenFit:
         self._pinned = np.full(model.sites, -1, np.int32)
         self._pinned[model.pinned] = model.pinned_labels
         self._pinned = inside(model, self._pinned)
-        self._estimator = ClassEstimator(hidden.data, model.labels, hidden.free)
-        self._first_classes = self._estimator.start(hidden.given, self._pinned)
+        self._estimator = ClassEstimator(hidden.data, model.labels, hidden.free, hidden.given, self._pinned)
+        self._first_classes = self._estimator.first_classes
         self._table = shared_table(model) if "weight" in hidden.free else with_huge_as_infinite(shared_table(model))
         self._first_weight = float(hidden.given.get("weight", 1.0))
         self.start = self._parameters(self._first_classes, self._first_weight, self._table)
@@ -82,6 +87,7 @@ class HiddenFit:
         return self._estimator.in_data_units(classes) | {"weight": np.array(weight), "table": table}
 
     def fit(self, record: FitRecord) -> None:
+        record.run.check()
         if rooted(self._model) is None:
             self._fit_by_sampling(record)
         else:
@@ -90,6 +96,7 @@ class HiddenFit:
     def _fit_exactly(self, record: FitRecord) -> None:
         field, data, run = field_of(self._model), self._estimator.data, record.run
         assert field.branches is not None
+        run.check()
         sums = ForestSums(field.branches, self._model.labels)
         classes, weight, table = self._first_classes, self._first_weight, self._table
         prior = sums.marginalise(np.zeros_like(field.costs), weight * table, run).log_partition
@@ -97,6 +104,7 @@ class HiddenFit:
         for iteration in itertools.count():
             marginals = class_costs(data, classes)
             marginals += field.costs
+            run.check()
             posterior = sums.marginalise(marginals, weight * table, run)
             if not posterior.log_partition > -math.inf:
                 raise Invalid("The model forbids every labeling, so there is nothing to fit.", "/model")
@@ -138,7 +146,8 @@ class HiddenFit:
     def _fit_by_sampling(self, record: FitRecord) -> None:
         model, run, table = self._model, record.run, self._table
         drawn, costs = inside(model, np.arange(model.sites)), site_costs(model) if self._has_evidence else NO_F64
-        sampler = Sampler(model.terms.graph, model.labels, np.zeros(model.sites, np.int32), drawn, self._estimator.data)
+        labeling = np.zeros(model.sites, np.int32)
+        sampler = Sampler(model.terms.graph, model.labels, labeling, drawn, self._estimator.data, run)
         classes, weight = self._first_classes, self._first_weight
         # The first labels come from the data alone.
         sampler.sweep(Surroundings(table, 0.0, costs), run, classes)
@@ -157,8 +166,9 @@ class HiddenFit:
             mean = latest | {name: share * latest[name] + (1 - share) * mean[name] for name in self._free}
             record.note(mean, share * objective + (1 - share) * (record.objective or 0.0))
 
-            by_class = sums[FIRST_CLASS:].reshape(model.labels, -1)
-            classes = self._estimator.improved(classes, Moments(by_class[:, 0], by_class[:, 1], by_class[:, 2:]))
+            by_class = sums[FIRST_CLASS:].reshape(2, model.labels, -1)
+            moments, inner = (Moments(rows[:, 0], rows[:, 1], rows[:, 2:]) for rows in by_class)
+            classes = self._estimator.improved(classes, moments, inner)
             if mild < math.inf:
                 strongest = mild * (_STRONGEST if record.iteration else 1)
                 weight = _newton_step(weight, sums[SLOPE], sums[CURVATURE], mild, strongest)
@@ -176,11 +186,11 @@ class HiddenFit:
         elif self._sampler is not None:
             labels = self._sampler.likeliest()
         else:
-            labels = class_costs(self._estimator.data, self._first_classes).argmin(axis=1)
-        labels = np.where(self._pinned >= 0, self._pinned, labels)
+            labels = cheapest_classes(self._estimator.data, self._first_classes)
+        np.copyto(labels, self._pinned, where=self._pinned >= 0)
         if self._labels_are_interchangeable():
             order = np.argsort(parameters["values"][:, 0], kind="stable")
-            labels, sigma = np.argsort(order)[labels], parameters["sigma"]
+            labels, sigma = np.argsort(order).astype(np.int32)[labels], parameters["sigma"]
             parameters = parameters | {
                 "values": parameters["values"][order],
                 "sigma": sigma[order] if sigma.ndim else sigma,

@@ -24,6 +24,9 @@ _SEED = 0
 # Numbers are cut off at these, which mean "certain" as well as larger ones do, so that no product overflows float32.
 # The first is for sites' weights, means and the smoothness, and the second for precisions and the table's entries.
 _LARGE, _VERY_LARGE = 1e6, 1e12
+# Under Potts, a site counts for the means and the smoothness by exp(-this · the share of its neighbours that have other
+# labels). More keeps blurred borders out of them better, and leaves a thin class fewer sites to go by.
+_BORDER_DISCOUNT = 2.0
 
 
 class Surroundings(NamedTuple):
@@ -37,23 +40,32 @@ class Surroundings(NamedTuple):
 class Sampler:
     """Draws the labels of some sites given all the others. `labeling`, of all sites, is changed in place."""
 
-    def __init__(self, graph: Graph, labels: int, labeling: Array, drawn: Array, data: Data | None = None) -> None:
+    def __init__(
+        self, graph: Graph, labels: int, labeling: Array, drawn: Array, data: Data | None = None, run: Run | None = None
+    ) -> None:
         """`drawn` lists the sites to draw. With their `data`, each sweep also takes the sums that EM needs."""
-        colours = np.empty(graph.sites, np.int32)
-        colour_greedily(graph, NO_FACTORS, colours, np.zeros(graph.sites + 1, np.int32), 0, graph.sites)
+        run = run or Run()
+        neighbours = 2 * len(graph.steps) or len(graph.neighbours) / graph.sites
+        colours, taken = np.empty(graph.sites, np.int32), np.zeros(graph.sites + 1, np.int32)
+        run.in_turn(
+            partial(colour_greedily, graph, NO_FACTORS, colours, taken), graph.sites, chunk_size(4 * neighbours)
+        )
         starts, order = grouped(colours[drawn], int(colours.max()) + 1)
+        run.check()
         # Sites of one colour are no neighbours. Each colour fills whole blocks, and `places` has their lanes.
         counts = np.diff(starts)
         self._first_blocks = np.concatenate([[0], np.cumsum(-(-counts // LANES))]).tolist()
         shifts = LANES * np.array(self._first_blocks[:-1]) - starts[:-1]
         self._places = np.empty(len(drawn), np.int64)
         self._places[order] = np.arange(len(drawn)) + np.repeat(shifts, counts)
+        run.check()
 
         lanes, channels = LANES * self._first_blocks[-1], 0 if data is None else len(data.points)
         sites, rows = np.full(lanes, -1, np.int32), np.zeros((1 + channels, lanes), np.float32)
         sites[self._places] = drawn
         if data is not None:
             for row, values in zip(rows, (np.minimum(data.weights, _LARGE), *data.points), strict=True):
+                run.check()
                 row[self._places] = values
         by_block = rows.reshape(1 + channels, -1, LANES).swapaxes(0, 1).ravel()
         marginals = _NO_F32 if data is None else np.zeros(lanes * labels, np.float32)
@@ -61,7 +73,6 @@ class Sampler:
         self._blocks = Blocks(
             graph, 1 / self._unit, labels, channels, sites, by_block, _NO_F32, NO_F64, labeling, marginals
         )
-        neighbours = 2 * len(graph.steps) or len(graph.neighbours) / graph.sites
         self._chunk = chunk_size(LANES * (4 * neighbours + labels * (2 + channels)))
         self._seeds = np.random.default_rng(_SEED)
 
@@ -85,6 +96,7 @@ class Sampler:
             _narrowed(classes.offsets, _LARGE),
             min(max(around.smoothness * self._unit, -_LARGE), _LARGE),
             freshness,
+            0.0 if len(blocks.table) else _BORDER_DISCOUNT,
             int(self._seeds.integers(2**62)),
         )
         parts = []
@@ -107,8 +119,8 @@ def _narrowed(values: Array, limit: float) -> Array:
 
 
 def _sweep_chunk(blocks: Blocks, setting: SweepSetting, first: int, start: int, stop: int) -> Array:
-    scratch = np.empty((3 * blocks.labels + 1) * LANES, np.float32)
-    sums = np.zeros((FIRST_CLASS + blocks.labels * (2 + blocks.channels), LANES), np.float32)
+    scratch = np.empty((4 * blocks.labels + 1) * LANES, np.float32)
+    sums = np.zeros((FIRST_CLASS + 2 * blocks.labels * (2 + blocks.channels), LANES), np.float32)
     sweep_blocks(blocks, setting, scratch, sums.reshape(-1), first + start, first + stop)
     return np.asarray(sums.sum(axis=1, dtype=np.float64))
 

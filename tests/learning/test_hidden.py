@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.special import logsumexp
 
 from solvers.runtime import parallel
@@ -165,3 +166,59 @@ def test_the_number_of_threads_changes_nothing(monkeypatch):
     monkeypatch.setattr(parallel, "THREADS", 1)
     alone = fit(model, EVERYTHING, stop={"iterations": 2})
     assert (alone["parameters"], alone["labeling"]) == (shared["parameters"], shared["labeling"])
+
+
+def test_blurred_borders_draw_a_thin_class_less_towards_its_neighbour():
+    truth = (np.indices((96, 96))[0] % 24 >= 6).astype(int)
+    blurred = ndimage.uniform_filter1d(100.0 * truth, 3, axis=0, mode="wrap")
+    observed = np.random.default_rng(8).normal(blurred, 15)
+    found = fit(picture(observed, 2), EVERYTHING)
+    assert 0 < found[VALUES][0] < 12.5  # Counting all sites alike gives 15.6.
+    assert np.mean(found["labeling"] != truth) < 0.026
+
+
+@pytest.mark.parametrize("graph", ["grid", "chain"])
+@pytest.mark.parametrize("stray", [300, -9999, 1e30])
+def test_a_lone_extreme_value_takes_no_class(field, graph, stray):
+    observed = (field[1][:40] if graph == "grid" else field[1][:40].ravel()).copy()
+    clean = fit(picture(observed, 3, graph={"type": graph}), EVERYTHING)
+    observed.flat[1234] = stray
+    found = fit(picture(observed, 3, graph={"type": graph}), EVERYTHING)
+    np.testing.assert_allclose(found[VALUES], clean[VALUES], atol=0.2)
+    np.testing.assert_allclose(found[SIGMA], clean[SIGMA], atol=0.2)
+    assert np.ravel(found["labeling"])[1234] == (2 if stray > 0 else 0)
+
+
+@pytest.mark.parametrize("because", ["an object", "many", "evidence", "values"])
+def test_far_values_that_are_no_strays_keep_their_class(because):
+    truth = np.zeros((60, 60), int)
+    truth[{"an object": np.s_[7:9, 7:9], "many": np.s_[::20, ::20]}.get(because, np.s_[7, 7])] = 1
+    model = picture(np.random.default_rng(9).normal(500 * truth, 1), 2)
+    if because == "evidence":
+        model["evidence"] = np.where(truth, 1, -1)
+    if because == "values":
+        model["unary"]["values"] = [0, 400]
+    found = fit(model, EVERYTHING)
+    np.testing.assert_array_equal(found["labeling"], truth)
+    np.testing.assert_allclose(found[VALUES], [0, 500], atol=4)
+
+
+def test_a_small_hue_is_kept_among_many_shades():
+    rng = np.random.default_rng(10)
+    shades = np.linspace(0.05, 1, 120)[:, None, None] + rng.normal(0, 0.03, (120, 120, 1))
+    image = shades * np.repeat([[255, 255, 255], [250, 110, 60]], 60, axis=0)
+    image[50:62, 20:32] = [70, 60, 130]
+    unary = {"observed": image + rng.normal(0, 2, image.shape), "sigma": 20}
+    found = fit(picture(None, 8, unary=unary), EVERYTHING)
+    red, _, blue = found[VALUES][found["labeling"][56][26]]
+    assert blue > red + 25
+
+
+@pytest.mark.parametrize("graph", ["grid", "chain"])
+def test_with_no_time_the_start_labels_the_data(graph):
+    truth = np.indices((150, 150))[0] // 50
+    truth = truth.ravel() if graph == "chain" else truth
+    observed = np.random.default_rng(11).normal(truth, 0.05)
+    found = fit(picture(observed, 3, graph={"type": graph}), EVERYTHING, stop={"seconds": 0})
+    assert (found["stopped"], found["objective"]) == ("seconds", None)
+    np.testing.assert_array_equal(found["labeling"], truth)

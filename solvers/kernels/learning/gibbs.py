@@ -3,6 +3,9 @@
 A *block* is 16 sites of which no two are neighbours, one in each lane. A site's *disagreement* at a label is what its
 edges would cost, at a smoothness of 1, given its neighbours' current labels. Its *prior* is the distribution of its
 label given those neighbours alone, and its *posterior* is that given its own costs and data too.
+
+Under Potts, a site's *innerness* at a label is exp(-discount · the share of its neighbours that have other labels). It
+is 1 deep inside a region of that label, and less at a border.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +18,7 @@ from solvers.runtime.jit import F32, F64, I32, inline, kernel
 from solvers.runtime.lanes import LANES, as_lanes, higher, if_less, like, lower, span
 
 # The first rows of the sums. Each label's follow: its mass, its squared distances, and its offset in each channel.
+# Those come twice, by posteriors and then by posteriors times innerness.
 LOSS, SLOPE, CURVATURE, FIRST_CLASS = range(4)
 # Stands for an infinite cost, so that differences of costs stay numbers.
 _NEVER = 1e34
@@ -45,6 +49,7 @@ class SweepSetting(NamedTuple):
     offsets: F32
     smoothness: float
     freshness: float  # this sweep's share in the running mean
+    border_discount: float  # the discount in a site's innerness; 0 unless the potential is Potts
     seed: int
 
 
@@ -103,22 +108,36 @@ def _normalise(costs: Any) -> Any:
 
 
 @inline
-def _sum_smoothness(disagreement: Any, prior: Any, posterior: Any, sums: Any) -> None:
-    """The first two derivatives, by the smoothness, of the expected -ln prior."""
+def _sum_smoothness(disagreement: Any, prior: Any, posterior: Any, weight: Any, sums: Any) -> None:
+    """The first two derivatives, by the smoothness, of `weight` times the expected -ln prior."""
     expected = like(prior[0], 0.0)
     for label in range(len(prior)):
         expected += prior[label] * disagreement[label]
     for label in range(len(prior)):
         excess = disagreement[label] - expected
-        sums[SLOPE] += posterior[label] * excess
-        sums[CURVATURE] += prior[label] * excess * excess
+        sums[SLOPE] += weight * posterior[label] * excess
+        sums[CURVATURE] += weight * prior[label] * excess * excess
 
 
 @inline
-def _sum_classes(data: Any, setting: SweepSetting, posterior: Any, sums: Any) -> None:
+def _find_innerness(disagreement: Any, discount: float, innerness: Any) -> Any:
+    """Returns the greatest. A label's disagreement is minus the strength of the edges to neighbours that have it."""
+    strength, greatest = like(innerness[0], 1e-20), like(innerness[0], 0.0)  # A site may have no neighbours.
+    for label in range(len(innerness)):
+        strength -= lower(disagreement[label], 0.0)
+    per_strength = discount / strength
+    for label in range(len(innerness)):
+        to_others = strength + lower(disagreement[label], 0.0)
+        innerness[label] = decay(to_others * per_strength)
+        greatest = higher(greatest, innerness[label])
+    return greatest
+
+
+@inline
+def _sum_classes(data: Any, setting: SweepSetting, shares: Any, sums: Any, first_row: int) -> None:
     channels = len(data) - 1
-    for label in range(len(posterior)):
-        row, mass = FIRST_CLASS + label * (2 + channels), posterior[label] * data[0]
+    for label in range(len(shares)):
+        row, mass = first_row + label * (2 + channels), shares[label] * data[0]
         sums[row] += mass
         sums[row + 1] += mass * _distance(data, setting, label)
         for channel in range(channels):
@@ -129,11 +148,12 @@ def _sum_classes(data: Any, setting: SweepSetting, posterior: Any, sums: Any) ->
 def sweep_blocks(blocks: Blocks, setting: SweepSetting, scratch: F32, sums: F32, start: int, stop: int) -> None:
     """Draws a new label for each site of these blocks.
 
-    `scratch` has 3 · labels + 1 vectors, and `sums` has FIRST_CLASS + labels · (2 + channels).
+    `scratch` has 4 · labels + 1 vectors, and `sums` has FIRST_CLASS + 2 · labels · (2 + channels).
     """
     labels, size, rows = blocks.labels, blocks.labels * LANES, 1 + blocks.channels
     disagreement, posterior = as_lanes(span(scratch, 0, size)), as_lanes(span(scratch, size, size))
-    prior, draws = as_lanes(span(scratch, 2 * size, size)), span(scratch, 3 * size, LANES)
+    prior, inner = as_lanes(span(scratch, 2 * size, size)), as_lanes(span(scratch, 3 * size, size))
+    draws = span(scratch, 4 * size, LANES)
     zero = like(prior[0], 0.0)
     for block in range(start, stop):
         sites, data = span(blocks.sites, block * LANES, LANES), span(as_lanes(blocks.data), block * rows, rows)
@@ -151,8 +171,12 @@ def sweep_blocks(blocks: Blocks, setting: SweepSetting, scratch: F32, sums: F32,
 
         if len(blocks.marginals):
             as_lanes(sums)[LOSS] += loss - _normalise(prior)
-            _sum_smoothness(disagreement, prior, posterior, as_lanes(sums))
-            _sum_classes(data, setting, posterior, as_lanes(sums))
+            greatest = _find_innerness(disagreement, setting.border_discount, inner)
+            _sum_smoothness(disagreement, prior, posterior, greatest, as_lanes(sums))
+            _sum_classes(data, setting, posterior, as_lanes(sums), FIRST_CLASS)
+            for label in range(labels):
+                inner[label] *= posterior[label]
+            _sum_classes(data, setting, inner, as_lanes(sums), FIRST_CLASS + labels * (2 + blocks.channels))
             marginals = span(as_lanes(blocks.marginals), block * labels, labels)
             for label in range(labels):
                 marginals[label] += (posterior[label] - marginals[label]) * setting.freshness
