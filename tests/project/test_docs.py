@@ -1,4 +1,4 @@
-"""Runs every request that README.md and docs/ show.
+"""Runs every request that README.md and docs/ show, and follows every link between them.
 
 - A `json` block with a `model` is a request: to /v1/batch if it has `items`, to /v1/fit if it has `learn`, to
   /v1/energy if it has a `labeling`, and otherwise to /v1/solve.
@@ -25,6 +25,7 @@ LOCAL_SERVICE = re.compile(r"(?:http://)?(?:localhost|127\.0\.0\.1):8000")
 # To the end of the line, past quoted text and continued lines, and with any here-document.
 CURL = re.compile(r"""^curl (?:'[^']*'|"[^"]*"|\\\n|[^'"\n<]|<(?!<))*(?:<<'?(\w+)'?\n(?s:.*?)\n\1$)?""", re.MULTILINE)
 NEEDS_MORE = re.compile(r"@[\w./]|\$|/[{<]|/[A-Z_]+\b")
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 BEFORE_AND_AFTER = re.compile(r"([\d.]+)%? before, ([\d.]+)%? after")
 
 
@@ -54,11 +55,25 @@ def scripts(page):
     return [script] if "labelfield_client" in script else []
 
 
+def anchors(page):
+    """The names that GitHub gives to the page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.fixture
 def checkout(tmp_path):
     """A folder with the sample files, as at the root of a checkout."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_somewhere(page):
+    for path, anchor in LINK.findall(page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 @pytest.mark.parametrize("document", cases(requests))
