@@ -1,12 +1,14 @@
 """Classes of data with Gaussian noise: their costs, and the classes that best explain weighted data."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from solvers.engine.run import Run
 from solvers.model.model import Array
 
-# Sites whose costs are held at once where only the least matters. Fresh memory for all costs more than the arithmetic.
+# Sites whose costs are made between looks at the clock. With more, fresh memory takes longer than the arithmetic.
 _SITES_AT_ONCE = 16_384
 
 
@@ -49,12 +51,26 @@ def class_costs(data: Data, classes: Classes) -> Array:
     return costs
 
 
+def _in_parts(data: Data) -> Iterator[tuple[slice, Data]]:
+    for start in range(0, len(data.weights), _SITES_AT_ONCE):
+        sites = slice(start, start + _SITES_AT_ONCE)
+        yield sites, Data(data.points[:, sites], data.weights[sites])
+
+
+def with_class_costs(costs: Array, data: Data, classes: Classes, run: Run) -> Array:
+    """Their sum, as a new array of sites × labels."""
+    total = np.empty_like(costs)
+    for sites, part in _in_parts(data):
+        run.check()
+        total[sites] = costs[sites] + class_costs(part, classes)
+    return total
+
+
 def cheapest_classes(data: Data, classes: Classes) -> Array:
     """Each site's label by its own data alone."""
     labels = np.empty(len(data.weights), np.int32)
-    for start in range(0, len(labels), _SITES_AT_ONCE):
-        part = slice(start, start + _SITES_AT_ONCE)
-        labels[part] = class_costs(Data(data.points[:, part], data.weights[part]), classes).argmin(axis=1)
+    for sites, part in _in_parts(data):
+        labels[sites] = class_costs(part, classes).argmin(axis=1)
     return labels
 
 

@@ -25,7 +25,7 @@ from solvers.kernels.learning.gibbs import CURVATURE, FIRST_CLASS, LOSS, SLOPE
 from solvers.learning.estimates import ClassEstimator
 from solvers.learning.expectations import ForestSums
 from solvers.learning.field import field_of, inside, shared_table, site_costs, typical_weight, with_huge_as_infinite
-from solvers.learning.gaussians import Classes, Data, Moments, cheapest_classes, class_costs, moments_of
+from solvers.learning.gaussians import Classes, Data, Moments, cheapest_classes, moments_of, with_class_costs
 from solvers.learning.lbfgs import Point, descend
 from solvers.learning.record import FitRecord, Parameters
 from solvers.learning.sampler import Drift, Sampler, Surroundings
@@ -98,13 +98,12 @@ class HiddenFit:
         assert field.branches is not None
         run.check()
         sums = ForestSums(field.branches, self._model.labels)
+        run.check()
         classes, weight, table = self._first_classes, self._first_weight, self._table
         prior = sums.marginalise(np.zeros_like(field.costs), weight * table, run).log_partition
         objective, unit = math.inf, typical_weight(field.weights)
         for iteration in itertools.count():
-            marginals = class_costs(data, classes)
-            marginals += field.costs
-            run.check()
+            marginals = with_class_costs(field.costs, data, classes, run)
             posterior = sums.marginalise(marginals, weight * table, run)
             if not posterior.log_partition > -math.inf:
                 raise Invalid("The model forbids every labeling, so there is nothing to fit.", "/model")
