@@ -4,6 +4,7 @@ Run as a module, this is one of the compiling processes: it reads kernels' names
 """
 
 import functools
+import gc
 import importlib
 import itertools
 import os
@@ -27,6 +28,9 @@ Report = Callable[[int, int], None]
 _KERNEL_PACKAGE = "solvers.kernels"
 # Each takes about 300 MB. More would finish sooner on a large machine, but few containers have the memory.
 _MOST_PROCESSES = 4
+# What a small request needs, the slowest first. A call finds out about its kernels one at a time, so without this list
+# the first try of a new user would keep only one process busy.
+_FIRST = ("propagate", "tally_energy", "grow_forest", "backtrack", "largest_entries", "load_beliefs", "first_outside")
 
 # The names of the kernels that calls are waiting for, in the order in which they asked.
 _wanted: dict[str, None] = {}
@@ -107,18 +111,20 @@ def compile_kernels(report: Report = lambda done, total: None) -> None:
 
 def _compile_in_children(names: list[str], report: Report) -> None:
     waiting, done, choosing = dict.fromkeys(names), itertools.count(1), threading.Lock()
+    first = [name for kernel in _FIRST for name in names if name.endswith(f".{kernel}")]
 
-    def next_name() -> str | None:
-        """Kernels stand in the order of their import, so those that every model needs come first anyway."""
+    def next_name(from_the_end: bool) -> str | None:
+        """Neighbours in the list share helpers, which each process compiles once. So they work from opposite ends."""
         with choosing:
-            name = next((name for name in [*_wanted, *waiting] if name in waiting), None)
+            rest = reversed(waiting) if from_the_end else waiting
+            name = next((name for name in [*first, *_wanted, *rest] if name in waiting), None)
             if name:
                 del waiting[name]
             return name
 
-    def feed(child: "subprocess.Popen[bytes]") -> None:
+    def feed(child: "subprocess.Popen[bytes]", from_the_end: bool) -> None:
         requests, answers = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
-        while name := next_name():
+        while name := next_name(from_the_end):
             requests.write(f"{name}\n".encode())
             if not answers.readline():
                 return
@@ -130,9 +136,9 @@ def _compile_in_children(names: list[str], report: Report) -> None:
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     with ThreadPoolExecutor(_MOST_PROCESSES) as pool, ExitStack() as stack:
         feeders = []
-        for _ in range(min(THREADS, _MOST_PROCESSES, len(names))):
+        for number in range(min(THREADS, _MOST_PROCESSES, len(names))):
             child = stack.enter_context(subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, start_new_session=True))
-            feeders.append(pool.submit(feed, child))
+            feeders.append(pool.submit(feed, child, number % 2 == 1))
         wait(feeders)
 
 
@@ -147,6 +153,9 @@ def _serve_parent() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     kernels = _kernels()
+    # Numba makes millions of objects, and at the usual pace collecting them takes a good part of its time.
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 1000)
     while name := names.get():
         # The parent compiles for itself what cannot be stored.
         with suppress(OSError):

@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from solvers.kernels.energy import cheapest_labels
+from solvers.runtime import compiler
 from solvers.runtime.cache import cache_folder
 from solvers.runtime.jit import KERNELS
 
@@ -51,3 +53,16 @@ def test_only_the_calls_that_need_a_damaged_kernel_wait_and_it_is_compiled_again
     environment = os.environ | {"LABELFIELD_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == ["5.0", "False", "0/1", "1/1", "True", "1", "0"], done.stderr
+
+
+def test_the_kernels_that_come_first_are_those_of_a_small_chain():
+    script = """
+from solvers.runtime import compiler
+from tests.support.oracle import solve
+
+compiler.load_on_demand()
+solve({"graph": {"type": "chain"}, "unary": {"costs": [[5, 2], [2, 4]]}, "pairwise": {"type": "potts"}})
+print(*(name.rpartition(".")[2] for name in compiler._loaded))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert sorted(done.stdout.split()) == sorted(compiler._FIRST), done.stderr
