@@ -14,6 +14,10 @@ class Invalid(Refusal):
     """The input is wrong."""
 
 
+class WrongShape(Invalid):
+    """An array that should be shaped like the sites is not."""
+
+
 class Unsupported(Refusal):
     """The input is right, but this solver cannot take it."""
 

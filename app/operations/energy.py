@@ -1,13 +1,12 @@
 """The energy of a labeling that a user sends."""
 
-import math
 from typing import Any
 
 from app.operations.call import Call
 from app.schemas.request import EnergyRequest
 from app.translation.arrays import json_array, number
 from app.translation.models import Translator
-from solvers.model.members import member_energies
+from solvers.model.members import member_energies, total_energy
 from solvers.model.scale import energy_of
 
 
@@ -18,4 +17,4 @@ def energy_result(request: EnergyRequest, call: Call) -> dict[str, Any]:
     if named.model.members is None:
         return {"energy": number(energy_of(named.model, labeling))}
     energies = member_energies(named.model, labeling)
-    return {"energy": number(math.fsum(energies)), "energies": json_array(energies)}
+    return {"energy": number(total_energy(named.model, labeling, energies)), "energies": json_array(energies)}

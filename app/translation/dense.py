@@ -5,7 +5,7 @@ import numpy as np
 from app.schemas.dense import KernelSpec
 from app.schemas.model import Chain, GraphSpec, Grid
 from app.translation.arrays import read_array
-from solvers.errors import Invalid, Reserve
+from solvers.errors import Invalid, Reserve, WrongShape
 from solvers.model.build.costs import LARGEST_WEIGHT, BadEntry, finite
 from solvers.model.dense.features import FeatureSpace
 from solvers.model.dense.term import LARGEST_DENSE_COST, DenseKernel, DenseTerm
@@ -113,7 +113,7 @@ def _channels(values: Array, model: Model, pointer: str) -> Array:
     elif values.shape[:-1] not in (shape, (model.sites,)):
         if values.shape[:first] + values.shape[first + 1 :] != shape:
             detail = f"It is {shape_text(values.shape)}, but the sites are {shape_text(shape)}, plus any channels."
-            raise Invalid(detail, pointer)
+            raise WrongShape(detail, pointer)
         values = np.moveaxis(values, first, -1)
     if not values.shape[-1]:
         raise Invalid("It needs at least one channel.", pointer)

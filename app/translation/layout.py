@@ -7,7 +7,7 @@ import numpy as np
 
 from app.schemas.model import Chain, Grid, ModelSpec
 from app.translation.reader import Reader
-from solvers.errors import Invalid
+from solvers.errors import Invalid, WrongShape
 from solvers.model.build.costs import BadEntry, finite, indices
 from solvers.model.build.unary import MOST_SITES
 from solvers.model.model import Array, Members, shape_text, starts_of
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
             )
             raise Invalid(detail, "/model/stacked")
         if self.mask is not None and self.mask.shape != shape:
-            raise Invalid(f"The mask is {shape_text(self.mask.shape)}, but the grid is {shape_text(shape)}.", _MASK)
+            raise WrongShape(f"The mask is {shape_text(self.mask.shape)}, but the grid is {shape_text(shape)}.", _MASK)
         if self.lengths is None:
             return self.mask
         if self.stacked:

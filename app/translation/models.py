@@ -14,7 +14,7 @@ from app.translation.names import Names
 from app.translation.reader import Reader
 from app.translation.uai import read_uai
 from app.translation.unary import Sites, read_continuous, read_sites
-from solvers.errors import Invalid, Reserve
+from solvers.errors import Invalid, Reserve, WrongShape
 from solvers.model.build.assemble import assemble, assemble_continuous
 from solvers.model.build.cliques import Cliques
 from solvers.model.build.costs import BadEntry
@@ -22,6 +22,7 @@ from solvers.model.build.labelings import checked_labeling
 from solvers.model.model import Array, Members, Model
 from solvers.runtime.jit import U8
 
+_ABOUT_LABEL_AXIS = "The labels are taken from the last axis of `unary`. If they come first, set `label_axis`."
 _ABOUT_NAN = "If NaN marks sites without data, leave them out with a grid's `mask`, or a stacked chain's `lengths`."
 
 
@@ -44,10 +45,21 @@ class Translator:
             if bad.cause.startswith("nan") and str(bad.pointer).startswith(("/model/unary", "/model/graph")):
                 raise Invalid(f"{bad.detail} {_ABOUT_NAN}", bad.pointer) from None
             raise
+        except WrongShape as wrong:
+            if _labels_are_last_by_default(spec):
+                raise Invalid(f"{wrong.detail} {_ABOUT_LABEL_AXIS}", wrong.pointer) from None
+            raise
 
     def labeling(self, named: NamedModel, value: Any, pointer: str) -> Array:
         values = self.reader.per_site(named.names.labeling(value, pointer), pointer)
         return checked_labeling(named.model, values, pointer)
+
+
+def _labels_are_last_by_default(spec: ModelSpec) -> bool:
+    unary = spec.unary
+    if unary is None or unary.label_axis is not None or unary.binary:
+        return False
+    return any(table is not None for table in (unary.costs, unary.probs, unary.logits))
 
 
 def _named_model(spec: ModelSpec, reader: Reader) -> NamedModel:

@@ -1,6 +1,7 @@
 """Taking a model apart into its members: the independent models of a stack, or its sequences."""
 
 import dataclasses
+import math
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from solvers.model.build.cliques import NO_FACTORS, Cliques, indexed
 from solvers.model.build.graphs import Topology, from_ends
 from solvers.model.continuous import ContinuousModel
 from solvers.model.model import NO_I64, TALLY_SITES, Array, Members, Model, fact, spans, starts_of
-from solvers.model.scale import energy_of, has_huge_costs, sums_by_member, term_costs
+from solvers.model.scale import HUGE, energy_of, has_huge_costs, sums_by_member, term_costs
 from solvers.runtime.jit import F64, I32, I64
 from solvers.runtime.parallel import in_chunks
 
@@ -81,6 +82,13 @@ def member_energies(model: Model, labeling: Array) -> F64:
     tally = partial(tally_members, model.terms, np.ascontiguousarray(labeling, np.int32), starts, energies)
     in_chunks(tally, members.count, 1 + TALLY_SITES * members.count // model.sites)
     return energies
+
+
+def total_energy(model: Model, labeling: Array, energies: F64) -> float:
+    """The sum of the members' `energies`. Where huge ones cancel, their rounding would be all that is left of it."""
+    if np.isfinite(energies).all() and energies.min() < -HUGE and energies.max() > HUGE and not model.global_terms:
+        return energy_of(model, labeling)
+    return math.fsum(energies.tolist())
 
 
 def _unary_part(unary: UnaryCosts, start: int, stop: int) -> UnaryCosts:

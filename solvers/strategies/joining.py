@@ -11,7 +11,7 @@ from solvers.engine.driver import Solution
 from solvers.engine.extras import Ranking
 from solvers.engine.run import Run
 from solvers.engine.trace import Row
-from solvers.model.members import members_of
+from solvers.model.members import members_of, total_energy
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64
 
@@ -53,10 +53,15 @@ def joined(model: Model, pieces: list[Piece], run: Run) -> Solution:
         approximate=any(solution.approximate for solution in solutions),
     )
     if len(pieces) > 1 or whole.energy is None:
-        whole.energy = math.fsum(energies.tolist())
+        assert whole.labeling is not None
+        rounded = math.fsum(energies.tolist())
+        whole.energy = rounded if "maximize" in run.include else total_energy(model, whole.labeling, energies)
         bounds = [solution.lower_bound for solution in solutions if solution.lower_bound is not None]
         if status == "infeasible":
             whole.lower_bound = math.inf
+        elif whole.energy != rounded:
+            # The members' bounds are as coarsely rounded as their energies.
+            whole.lower_bound = whole.energy if status == "optimal" else None
         else:
             whole.lower_bound = min(math.fsum(bounds), whole.energy) if len(bounds) == len(pieces) else None
         whole.trace = [_total_row(whole)]

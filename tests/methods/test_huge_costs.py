@@ -278,3 +278,13 @@ def test_a_sequence_that_must_pay_a_huge_cost_spoils_no_other(huge):
         ranked = [float(energy) for energy in sorted(exact_energies(model).values())[:3]]
         assert [row[member] for row in result["best"]["energies"]] == pytest.approx(ranked, rel=1e-14)
         assert result["energies"][member] == pytest.approx(ranked[0], rel=1e-14)
+
+
+def test_the_total_of_a_stack_is_right_where_its_members_cancel():
+    costs = np.random.default_rng(0).random((2, 3, 3, 2))
+    model = {"stacked": True, "unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts"}}
+    costs[:, 1, 1] = 0
+    expected = solve(model)["energy"]
+    costs[0, 1, 1], costs[1, 1, 1] = 1e30, -1e30
+    result = solve(model)
+    assert (result["energy"], result["lower_bound"]) == pytest.approx((expected, expected))

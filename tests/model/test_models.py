@@ -162,3 +162,22 @@ def test_a_wrong_start_is_refused(solver, initial, cause):
 def test_a_small_request_for_a_huge_model_is_refused(model):
     with pytest.raises(TooLarge):
         solve(model)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"graph": {"type": "grid", "mask": np.ones((4, 5))}},
+        {"graph": {"type": "grid", "contrast": {"image": np.ones((4, 5, 3)), "sigma": 1}}},
+        {"dense": [{"weight": 1, "sigma_space": 1, "image": np.ones((4, 5, 3)), "sigma_image": 1}]},
+    ],
+)
+def test_channels_first_without_a_label_axis_is_told_of_it(more):
+    model = {"unary": {"probs": np.ones((2, 4, 5))}, "graph": {"type": "grid"}, "pairwise": {"type": "potts"}}
+    with pytest.raises(Invalid, match="set `label_axis`"):
+        solve(model | more)
+
+
+def test_the_name_of_a_uai_file_is_not_taken_for_its_text():
+    with pytest.raises(Invalid, match="name of a file"):
+        solve({"uai": "models/alarm.uai.gz"})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.errors import Invalid, Reserve
+from solvers.errors import Invalid, Reserve, WrongShape
 from solvers.model.build.costs import finite
 from solvers.model.build.graphs import Offset, Topology, ends_of, plain_grid
 from solvers.model.build.grid_weights import contrast_weights
@@ -112,7 +112,7 @@ def _checked_image(image: Array, shape: tuple[int, ...], mask: Array | None, sta
     elif image.shape[:-1] != shape:
         if image.shape[:before_grid] + image.shape[before_grid + 1 :] != shape:
             detail = f"The image is {shape_text(image.shape)}, but the grid is {shape_text(shape)}, plus any channels."
-            raise Invalid(detail, pointer)
+            raise WrongShape(detail, pointer)
         image = np.moveaxis(image, before_grid, -1)
     if image.dtype == np.uint8:
         reserve(0 if image.flags.c_contiguous else image.size, "the image")
