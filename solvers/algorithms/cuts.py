@@ -19,6 +19,8 @@ _NO_U32 = np.empty(0, np.uint32)
 _CACHE_LINE = 64
 # The work of building one arc.
 _ARC_WORK = 4
+# A pass over a small model is split into this many chunks, unless they would not be worth waking a thread for.
+_FEWEST_CHUNKS, _LEAST_CHUNK_WORK = 4, 150_000
 
 
 class KeptFlow(NamedTuple):
@@ -34,6 +36,11 @@ NO_KEPT_FLOW = KeptFlow(np.empty(0, np.float32), 0.0)
 def edge_numbers(model: Model) -> int:
     """How many numbers kernels have for edges. On a grid some are unused."""
     return len(model.offsets) * model.sites or model.edge_count
+
+
+def shared_chunk(count: int, work_each: int) -> int:
+    """Like `chunk_size`, but threads share even a short pass. Expansion makes several of those for every move."""
+    return min(chunk_size(work_each), 1 + max(count // _FEWEST_CHUNKS, _LEAST_CHUNK_WORK // work_each))
 
 
 def cut_memory(model: Model) -> int:
@@ -100,7 +107,9 @@ def _listed_arcs(model: Model, run: Run, move: Move, sites: I32, counts: Array) 
     nodes[sites] = np.arange(len(sites), dtype=np.int32)
     move = move._replace(sites=sites, nodes=nodes)
     arcs = Arcs(NO_I64, starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.uint32))
-    run.in_parallel(partial(list_arcs, model.terms, move, arcs), len(sites), chunk_size(_site_work(model)))
+    run.in_parallel(
+        partial(list_arcs, model.terms, move, arcs), len(sites), shared_chunk(len(sites), _site_work(model))
+    )
     return move, arcs
 
 
@@ -115,9 +124,9 @@ class Cut:
     """
 
     def __init__(self, model: Model, run: Run, labeling: I32, proposal: I32, kept: KeptFlow = NO_KEPT_FLOW) -> None:
-        self.terms, self._chunk = model.terms, chunk_size(_site_work(model))
         move = Move(labeling, proposal, NO_I32, NO_I32, 0, _twins(model))
         self.move, arcs, self.count = self._lay_out(model, run, move)
+        self.terms, self._chunk = model.terms, shared_chunk(self.count, _site_work(model))
         margin, width = self.move.margin, len(arcs.steps)
         nodes = self.count + 2 * margin if width else len(arcs.starts) - 1
         flow = Preflow(_aligned(nodes * width or len(arcs.heads)), np.empty(nodes), np.empty(nodes, np.int32))

@@ -5,15 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers
+from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers, shared_chunk
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.run import Run
 from solvers.engine.work import chunk_size
+from solvers.kernels.move_network import rebase_tilts
 from solvers.kernels.moves import flag_hopeful, offer_label
 from solvers.kernels.terms import LINEAR, POTTS
 from solvers.model.model import Model, fact
 from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import I32
+from solvers.runtime.parallel import in_chunks
 
 CutMaker = Callable[[Model, Run, I32, I32, KeptFlow], Cut]
 
@@ -62,7 +64,9 @@ class Expansions:
 
     def __init__(self, best: Incumbent, keeps_flows: bool = True) -> None:
         self.best, self.work, self._keeps_flows = best, 0, keeps_flows
-        self._flows: dict[int, KeptFlow] = {}
+        # Each label's flow, as (labels, edge numbers). Where sites hold a label, no flow is the right one for it.
+        self._tilts = np.zeros((best.model.labels, keeps_flows * edge_numbers(best.model)), np.float32)
+        self._has_flow = 2 * np.bincount(best.labeling, minlength=best.model.labels) > best.model.sites
         # The labels that are known not to improve the labeling as it was last seen.
         self._seen, self._spent = best.labeling.copy(), set[int]()
 
@@ -87,6 +91,8 @@ class Expansions:
             return 0
         model, changed = self.best.model, self._move(label)
         self.work += (_OFFER_WORK * model.sites + _CHANGE_WORK * changed) * (1 + 2 * model.edge_count // model.sites)
+        if changed:
+            self._rebase_flows()
         self._notice_changes()
         if not changed or (is_metric(model) and self.best.energy < np.inf):
             self._spent.add(label)
@@ -97,20 +103,28 @@ class Expansions:
             self._seen[:] = self.best.labeling
             self._spent.clear()
 
+    def _rebase_flows(self) -> None:
+        """Makes the flows fit the labeling that a move has left. Only Potts edges have one room for all labels."""
+        model, labeling = self.best.model, self.best.labeling
+        if not self._keeps_flows or model.terms.pairwise.kind != POTTS or not is_metric(model):
+            return
+        moved = np.flatnonzero(labeling != self._seen).astype(np.int32)
+        offered = np.flatnonzero(self._has_flow).astype(np.int32)
+        task = partial(rebase_tilts, model.terms, self._seen, labeling, moved, offered, self._tilts.reshape(-1))
+        in_chunks(task, len(moved), chunk_size((4 + len(offered)) * (1 + 2 * model.edge_count // model.sites)))
+
     def _move(self, label: int) -> int:
         mix = self._best_mix(label, self._proposal(label))
         return 0 if mix is None else self.best.take_patches(mix)
 
     def _best_mix(self, label: int, proposal: I32, kind: CutMaker = Cut) -> I32 | None:
         model, run = self.best.model, self.best.run
-        kept = self._flows.get(label, NO_KEPT_FLOW)
+        kept = KeptFlow(self._tilts[label], _WIDEST_KEPT * ordinary_cost(model)) if self._keeps_flows else NO_KEPT_FLOW
         cut = kind(model, run, self.best.labeling, proposal, kept)
         mix = cut.solve(run)
         if self._keeps_flows and mix is not None:
-            if kept is NO_KEPT_FLOW:
-                kept = KeptFlow(np.zeros(edge_numbers(model), np.float32), _WIDEST_KEPT * ordinary_cost(model))
-                self._flows[label] = kept
             cut.save(run, kept)
+            self._has_flow[label] = True
         self.work += cut.network.work
         return mix
 
@@ -120,7 +134,7 @@ class Expansions:
         Unless it `is_final`, the caller may add sites, so none is left out because a neighbour was.
         """
         model, run, labeling = self.best.model, self.best.run, self.best.labeling
-        proposal, chunk = np.empty_like(labeling), chunk_size(16 + 8 * model.edge_count // model.sites)
+        proposal, chunk = np.empty_like(labeling), shared_chunk(model.sites, 16 + 8 * model.edge_count // model.sites)
         run.in_parallel(partial(offer_label, model.terms, labeling, label, _swing(model), proposal), model.sites, chunk)
         if is_final and (model.terms.pairwise.kind != POTTS or len(model.terms.pairwise.table_starts)):
             # The swing is then only a rough bound on what an edge gives back.

@@ -16,6 +16,10 @@ NODE_BYTES = 24
 _FEWEST_TILE_ARCS, _MOST_TILE_ARCS = 80_000, 800_000
 # A tile is at least this many arcs deep, or most of its flow would want to leave it.
 _TILE_DEPTH = 20
+# Halves have only one border, so they pay from this depth on. Most volumes are too shallow for any other tiles.
+_HALF_DEPTH = 8
+# With more arcs to a node, so much flow crosses that border that the whole does the halves' work again.
+_HALF_DEGREE = 10
 # After this many rounds every node is woken, which brings back the time bound of plain push and relabel.
 _FRUGAL_ROUNDS = 40
 # The work of one round for each node that is awake, and for each of its arcs.
@@ -53,10 +57,12 @@ class FlowNetwork:
         size, arcs = self.size, len(self.flow.residual)
         tile_arcs = min(max(arcs // 4, _FEWEST_TILE_ARCS), _MOST_TILE_ARCS)
         tiles = min(round(arcs / tile_arcs), size // max(1, _TILE_DEPTH * self.reach))
+        halves = [0, size // 2, size]
         if tiles < 2:
-            return [[0, size]]
+            has_halves = 2 * _FEWEST_TILE_ARCS <= arcs <= _HALF_DEGREE * size and size >= 2 * _HALF_DEPTH * self.reach
+            return [halves, [0, size]] if has_halves else [[0, size]]
         marks = [size * mark // (2 * tiles) for mark in range(2 * tiles + 1)]
-        first, straddling, halves = marks[::2], [0, *marks[1::2], size], [0, size // 2, size]
+        first, straddling = marks[::2], [0, *marks[1::2], size]
         return [first, straddling, halves, [0, size]] if tiles > 2 else [first, straddling, [0, size]]
 
     def _saturate(self, run: Run, borders: list[int], tile: int) -> int:

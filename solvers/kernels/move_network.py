@@ -5,7 +5,8 @@ an arc's capacity is paid when its head moves and its tail does not.
 
 An edge's tilt says how its room is shared between its two arcs: -1 if the arc from its lower-numbered site has all of
 it, and 1 if that arc is full. Any tilts are a valid flow to start from, and those of a similar move are a good one
-(Kohli and Torr 2005; Komodakis, Tziritas and Paragios 2008). A tilt of 0 starts the edge without flow.
+(Kohli and Torr 2005; Komodakis, Tziritas and Paragios 2008). A tilt of 0 starts the edge without flow, and
+one beyond -1 or 1 counts as that limit.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from solvers.kernels.maxflow import CUT_OFF, Arcs, Preflow, arc_at
 from solvers.kernels.moves import attraction, corners
 from solvers.kernels.terms import Terms, link, slots, table_layout, unary_cost
 from solvers.runtime.jit import F32, I32, inline, kernel
+from solvers.runtime.lanes import span
 
 # A float32 tilt is off by up to half this share. What that leaves in a balanced node is dropped, as moving so many
 # specks would take as long as starting afresh.
@@ -158,8 +160,8 @@ def build_move(
                         extra, there, back = (parts[0], parts[2], parts[3]) if leads else (parts[1], parts[3], parts[2])
                     staying, moving = staying + max(0.0, -extra), moving + max(0.0, extra)
                 if len(tilts) and tilts[np.uint64(edge)] != 0 and there + back <= widest:
-                    half = (there + back) / 2
-                    shift = half * (tilts[np.uint64(edge)] if site < other else -tilts[np.uint64(edge)])
+                    half, tilt = (there + back) / 2, min(max(tilts[np.uint64(edge)], -1.0), 1.0)
+                    shift = half * (tilt if site < other else -tilt)
                     sent, tilted, there = sent + (there - half) + shift, tilted + abs(shift), half - shift
             flow.residual[np.uint64(first_arc + slot)] = there
         excess = _difference(moving, staying) - sent
@@ -177,6 +179,28 @@ def save_tilts(terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, 
                 arc, _, sister = arc_at(arcs, len(arcs.steps), node, slot)
                 there, back = flow.residual[arc], flow.residual[sister]
                 tilts[np.uint64(edge)] = (back - there) / (back + there) if 0 < back + there < np.inf else 0.0
+
+
+@kernel
+def rebase_tilts(
+    terms: Terms, before: I32, after: I32, moved: I32, offered: I32, tilts: F32, start: int, stop: int
+) -> None:
+    """Adapts each label's tilts to a move under a Potts potential, on the edges whose two sites moved together.
+
+    `tilts` is (labels, edge numbers), flat. The range is of the sites in `moved`, and `offered` are the labels that
+    have a flow. Where sites went from b to a, what label c costs them is now (c - b) - (a - b). So if one flow has
+    evened out c - b and another a - b, their difference evens out c - a. For b itself, the first of them is zero.
+    """
+    edges = len(tilts) // terms.unary.labels
+    for site in span(moved, start, stop - start):
+        left, taken = before[site], after[site]
+        for slot in range(slots(terms.graph, site)):
+            other, edge, _, _ = link(terms.graph, site, slot)
+            if other > site and before[other] == left and after[other] == taken:
+                tilt = tilts[taken * edges + edge]
+                for label in offered:
+                    tilts[label * edges + edge] -= tilt
+                tilts[left * edges + edge] = -tilt
 
 
 @kernel

@@ -39,6 +39,9 @@ _CRAWLING_GAP = 0.015
 _EXPECTED_GAIN = 0.3
 # Fewer iterations tell little about how fast the gap falls.
 _LEAST_WATCHED = 4
+# From a constant labeling, a cycle after the second is expected to gain this share of what the one before it did.
+# More would spend whole cycles on confirming that nothing is left.
+_LATE_GAIN = 0.15
 
 
 def smooths(model: Model) -> bool:
@@ -138,7 +141,7 @@ class Turns:
 
 
 def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Generator[Progress, None, int]:
-    """Until no move is left, or the last cycle of labels was not worth its work. Returns the work of all."""
+    """Until no move is left, or another cycle of labels is not worth its work. Returns the work of all."""
     labels, floor = best.model.labels, cost_range(best.model).floor
     yield best.progress(0, 0)
     # A cut from noise would mostly just find the best constant labeling, at far more work.
@@ -153,6 +156,7 @@ def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Ge
         yield best.progress(row, changed)
         cycle.append((best.energy, moves.work))
         gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
-        if moves.settled or (row >= labels and gain <= _worthwhile_share(work) * (best.energy - floor)):
+        expected = _LATE_GAIN * gain if from_scratch and row >= 2 * labels else gain
+        if moves.settled or (row >= labels and expected <= _worthwhile_share(work) * (best.energy - floor)):
             break
     return moves.work

@@ -181,7 +181,10 @@ def picture(seed, shape, labels, pairwise, connectivity=8):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("pairwise", [{"type": "potts", "weight": 0.1}, {"type": "linear", "weight": 0.5, "cap": 2}])
+@pytest.mark.parametrize(
+    "pairwise",
+    [{"type": "potts", "weight": 0.1}, {"type": "potts", "weight": 0.8}, {"type": "linear", "weight": 0.5, "cap": 2}],
+)
 def test_kept_flows_change_no_move(pairwise):
     for seed in range(5):
         model = picture(seed, (12, 9), 5, pairwise)
@@ -204,6 +207,33 @@ def test_cuts_equal_elimination_however_many_nodes_sleep(frugal_rounds, monkeypa
         unary = {"logits": np.repeat(rng.normal(size=(10, 6, 2)), 15, axis=0)}
         request = {"unary": unary, "graph": graph, "pairwise": {"type": "potts", "weight": weight}}
         assert solve(request, "graph_cut")["energy"] == pytest.approx(solve(request, "elimination")["energy"], 1e-12)
+
+
+def test_flows_follow_a_region_to_its_new_label():
+    costs = np.random.default_rng(0).integers(0, 8, (16, 16, 3)) + np.array([2, 1, 0])
+    model = built({"unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts", "weight": 1024}})
+    moves, cuts = Expansions(Incumbent(model, Run(), np.zeros(256, np.int32))), []
+
+    def unsolved(*arguments):
+        cut = Cut(*arguments)
+        cuts.append(cut.network.flow.excess.copy())
+        return cut
+
+    assert moves.expand(1) == moves.expand(2) == 256
+    for label in (0, 1):
+        moves._best_mix(label, np.full(256, label, np.int32), unsolved)
+    # Neither label needs any flow to be refused, although both are the cheaper one at many sites.
+    assert min(excess.min() for excess in cuts) == 0
+
+
+def test_halves_of_a_shallow_volume_give_the_cut_of_the_whole(monkeypatch):
+    model = picture(0, (16, 44, 44), 2, {"type": "potts", "weight": 0.6}, connectivity=6)
+    zeros, ones = np.zeros(model.sites, np.int32), model.mask.astype(np.int32)
+    cut = Cut(model, Run(), zeros, ones.copy())
+    assert [len(borders) for borders in cut.network._tilings()] == [3, 2]
+    in_halves = cut.solve(Run())
+    monkeypatch.setattr(flows, "_HALF_DEPTH", 1000)
+    assert np.array_equal(in_halves, best_mix(model, Run(), zeros, ones))
 
 
 def test_a_network_goes_on_from_its_flow():
