@@ -13,7 +13,7 @@ from app.translation.matrices import read_matrix
 from app.translation.names import Names
 from app.translation.reader import Reader
 from solvers.errors import Invalid
-from solvers.kernels.continuous import Observations
+from solvers.kernels.local.continuous import Observations
 from solvers.model.build import unary
 from solvers.model.build.costs import Scale, finite
 from solvers.model.build.unary import SiteCosts

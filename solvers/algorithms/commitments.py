@@ -5,7 +5,7 @@ import numpy as np
 from solvers.engine.progress import Log, Progress
 from solvers.engine.run import Run
 from solvers.kernels.energy import commit_rest, tally_value
-from solvers.kernels.stability import Commitments, commit_sites, refresh_sites
+from solvers.kernels.local.stability import Commitments, commit_sites, refresh_sites
 from solvers.kernels.terms import UNCOMMITTED
 from solvers.model.model import NO_F64, NO_I32, NO_I64, Model, starts_of
 from solvers.runtime.jit import I32

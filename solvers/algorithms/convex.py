@@ -12,9 +12,9 @@ from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
-from solvers.kernels.checks import fit_parabolas
-from solvers.kernels.continuous import Observations, stiffness_times
 from solvers.kernels.convolve import reach
+from solvers.kernels.local.continuous import Observations, stiffness_times
+from solvers.kernels.model.checks import fit_parabolas
 from solvers.kernels.terms import LINEAR, QUADRATIC
 from solvers.model.model import Model, fact
 from solvers.runtime.jit import I32

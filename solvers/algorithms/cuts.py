@@ -7,13 +7,21 @@ import numpy as np
 
 from solvers.algorithms.flows import NODE_BYTES, FlowNetwork
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.maxflow import Arcs, Preflow
-from solvers.kernels.move_network import Move, build_move, keep_takers, list_arcs, pair_halves, place_halves, save_tilts
+from solvers.kernels.cuts.maxflow import Arcs, Preflow
+from solvers.kernels.cuts.move_network import (
+    Move,
+    build_move,
+    keep_takers,
+    list_arcs,
+    pair_halves,
+    place_halves,
+    save_tilts,
+)
 from solvers.model.model import NO_I32, NO_I64, Array, Model, fact
 from solvers.model.traits import grouped
 from solvers.runtime.jit import F32, F64, I32
 from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 _NO_U32 = np.empty(0, np.uint32)
 _CACHE_LINE = 64
@@ -24,7 +32,7 @@ _FEWEST_CHUNKS, _LEAST_CHUNK_WORK = 4, 150_000
 
 
 class KeptFlow(NamedTuple):
-    """The flow of an earlier cut, for a similar one to start from: see `solvers.kernels.move_network`."""
+    """The flow of an earlier cut, for a similar one to start from: see `solvers.kernels.cuts.move_network`."""
 
     tilts: F32  # by edge number
     widest: float  # an edge with more room than this starts without flow

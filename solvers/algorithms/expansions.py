@@ -8,14 +8,14 @@ import numpy as np
 from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers, shared_chunk
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.move_network import rebase_tilts
-from solvers.kernels.moves import flag_hopeful, offer_label
+from solvers.kernels.cuts.move_network import rebase_tilts
+from solvers.kernels.cuts.moves import flag_hopeful, offer_label
 from solvers.kernels.terms import LINEAR, POTTS
 from solvers.model.model import Model, fact
 from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import I32
 from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 CutMaker = Callable[[Model, Run, I32, I32, KeptFlow], Cut]
 
@@ -59,7 +59,7 @@ class Expansions:
     The incumbent may be changed by other moves in between.
 
     Attributes:
-        work: Done so far: see `solvers.engine.work`.
+        work: Done so far: see `solvers.runtime.work`.
     """
 
     def __init__(self, best: Incumbent, keeps_flows: bool = True) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.kernels.maxflow import Arcs, Preflow, Wave, discharge, measure_heights, spend_infinities, start_wave
+from solvers.kernels.cuts.maxflow import Arcs, Preflow, Wave, discharge, measure_heights, spend_infinities, start_wave
 from solvers.runtime.parallel import in_parallel
 
 # Bytes per node: its excess and height, and its place in the three lists of a `Wave`.
@@ -34,7 +34,7 @@ class FlowNetwork:
     flow: Preflow
     margin: int  # idle nodes at each end
     reach: int  # how far apart the numbers of neighbouring nodes typically are
-    work: int = 0  # done so far: see `solvers.engine.work`
+    work: int = 0  # done so far: see `solvers.runtime.work`
 
     @property
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""Finding the forest in a model, and the passes over it. See `solvers.kernels.forest` for the terms."""
+"""Finding the forest in a model, and the passes over it. See `solvers.kernels.forests.forest` for the terms."""
 
 import math
 from collections.abc import Callable
@@ -12,17 +12,17 @@ from solvers.algorithms.messages import message_work
 from solvers.algorithms.ranking import ranked
 from solvers.engine.extras import Ranking
 from solvers.engine.run import Run
-from solvers.engine.work import CHUNK, chunk_size
-from solvers.kernels import forest as kernels
-from solvers.kernels.backtracking import backtrack, draw_branches, walk_branches
 from solvers.kernels.choices import Detours
-from solvers.kernels.forest import HAS_REPEATS, IS_FOREST, ROOT, SCRATCH_ROWS, Forest, Passes, SharedMasses
+from solvers.kernels.forests import forest as kernels
+from solvers.kernels.forests.backtracking import backtrack, draw_branches, walk_branches
+from solvers.kernels.forests.forest import HAS_REPEATS, IS_FOREST, ROOT, SCRATCH_ROWS, Forest, Passes, SharedMasses
 from solvers.kernels.terms import COST_TYPES, TABLE
 from solvers.model.build.merge import without_repeats
 from solvers.model.members import members_of
 from solvers.model.model import NO_F64, NO_I64, Array, Model, fact, spans, starts_of
 from solvers.runtime.direct import direct
 from solvers.runtime.jit import F64, I32, I64
+from solvers.runtime.work import CHUNK, chunk_size
 
 NO_MASSES = SharedMasses(NO_F64, 0.0, 0.0)
 # Trees are handed to the threads in groups of about this much work. Less would be lost to the handing over.

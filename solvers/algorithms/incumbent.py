@@ -10,9 +10,9 @@ import numpy as np
 from solvers.algorithms.cuts import best_mix
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
-from solvers.kernels import icm
+from solvers.kernels.cuts.moves import flag_hopeful, fuse
 from solvers.kernels.energy import STALE, Tally, tally_value
-from solvers.kernels.moves import flag_hopeful, fuse
+from solvers.kernels.local import icm
 from solvers.model.model import NO_I32, Array, Model, summed
 from solvers.runtime.jit import I32
 

@@ -9,12 +9,12 @@ from solvers.algorithms.cuts import SavingCut
 from solvers.algorithms.expansions import Expansions
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.moves import add_removal_losses
+from solvers.kernels.cuts.moves import add_removal_losses
 from solvers.kernels.terms import COST_TYPES
 from solvers.model.label_costs import LabelCosts
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64, I32
+from solvers.runtime.work import chunk_size
 
 # Stands for an infinite label cost in a cut and in a difference. It is above any finite energy.
 _FORBIDDING = 1e290

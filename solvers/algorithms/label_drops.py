@@ -13,11 +13,11 @@ from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
-from solvers.engine.work import chunk_size
-from solvers.kernels.moves import find_next_best
+from solvers.kernels.cuts.moves import find_next_best
 from solvers.model.label_costs import LabelCosts
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64, I32
+from solvers.runtime.work import chunk_size
 
 # Dropping a label also shortens borders, so it is worth a try if its sites lose up to this many times its cost.
 _HOPE = 1.25

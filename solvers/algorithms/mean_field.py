@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run, Stopped
-from solvers.engine.work import CHUNK, SECOND, chunk_size
 from solvers.kernels.dense.gaussian import Blurred
 from solvers.kernels.dense.lattice import PatchWork
 from solvers.kernels.dense.mean_field import (
@@ -49,6 +48,7 @@ from solvers.runtime.jit import F32, F64, I32, I64
 from solvers.runtime.lanes import LANES
 from solvers.runtime.octets import OCTET
 from solvers.runtime.parallel import THREADS, in_chunks
+from solvers.runtime.work import CHUNK, SECOND, chunk_size
 
 # Costs are read in float32. While no site's lowest cost is larger in size than this, that errs by under 1e-4 nats.
 _MODERATE_COST = 1000.0

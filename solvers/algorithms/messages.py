@@ -3,12 +3,12 @@
 import math
 
 from solvers.engine.run import Run
-from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.kernels.convolve import FLOAT64_RANGE
 from solvers.kernels.terms import LINEAR, POTTS, TABLE
 from solvers.model.model import Model
 from solvers.model.traits import table_entries
+from solvers.runtime.work import SECOND
 
 # In units of work: a label of a named potential, an entry of a table, and an exponential or a logarithm.
 _LABEL_WORK, _ENTRY_WORK, _EXPONENTIAL_WORK = 3, 0.15, 5

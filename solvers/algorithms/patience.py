@@ -6,9 +6,9 @@ They count work instead of time. So they give the same answer when costs are shi
 
 import math
 
-from solvers.engine.work import MILLISECOND, SECOND
 from solvers.model.model import Model
 from solvers.model.traits import cost_range
+from solvers.runtime.work import MILLISECOND, SECOND
 
 # The share of the excess that a second of work must gain. Small models thus run until they are solved, and large ones
 # stop early. Less gives large models tighter bounds, and longer waits for labelings that hardly change.

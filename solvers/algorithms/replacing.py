@@ -4,7 +4,7 @@ import numpy as np
 
 from solvers.algorithms.incumbent import Incumbent
 from solvers.kernels.energy import STALE, Tally, merged, tally_value
-from solvers.kernels.layout import breadth_first, sum_rows
+from solvers.kernels.passing.layout import breadth_first, sum_rows
 from solvers.kernels.terms import TABLE
 from solvers.model.build.graphs import from_ends
 from solvers.model.model import Model, fact

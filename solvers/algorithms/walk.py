@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.kernels.anneal import Spins, heat_sites, heat_spins, load_spins
 from solvers.kernels.energy import Tally, tally_value
+from solvers.kernels.local.anneal import Spins, heat_sites, heat_spins, load_spins
 from solvers.kernels.terms import TABLE
 from solvers.model.model import NO_F64, Model, fact, summed
 from solvers.model.traits import cost_range, typical_cost

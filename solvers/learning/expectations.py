@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.engine.work import SECOND, chunk_size
 from solvers.kernels.learning.chains import WIDEST_TABLE, ChainPass, sum_chains
 from solvers.kernels.learning.trees import Branches, TreePass, gather_trees, spread_trees
 from solvers.model.model import Array
 from solvers.runtime.lanes import LANES
+from solvers.runtime.work import SECOND, chunk_size
 
 # With fewer unary costs than this, float64 takes under a millisecond, so its digits are had for nothing.
 FEWEST_FOR_FLOAT32 = 10_000

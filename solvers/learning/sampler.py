@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.graph import colour_greedily
 from solvers.kernels.learning.gibbs import CURVATURE, FIRST_CLASS, SLOPE, Blocks, SweepSetting, sweep_blocks
+from solvers.kernels.model.graph import colour_greedily
 from solvers.kernels.terms import Graph
 from solvers.learning.field import typical_weight
 from solvers.learning.gaussians import Classes, Data
@@ -17,6 +16,7 @@ from solvers.model.build.cliques import NO_FACTORS
 from solvers.model.model import NO_F64, Array
 from solvers.model.traits import grouped
 from solvers.runtime.lanes import LANES
+from solvers.runtime.work import chunk_size
 
 _NO_F32 = np.empty(0, np.float32)
 # Any fixed number would do: the same request gets the same answer.

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.sparse import add_products
+from solvers.kernels.model.sparse import add_products
 from solvers.learning.gaussians import Classes, Data, class_costs, labelled_classes, moments_of
 from solvers.learning.record import Parameters
 from solvers.model.build.sparse import Matrix, SparseMatrix
 from solvers.model.model import Array, starts_of
 from solvers.model.traits import grouped
+from solvers.runtime.work import chunk_size
 
 
 class UnaryTerm(Protocol):

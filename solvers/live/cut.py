@@ -20,8 +20,8 @@ from solvers.algorithms.passing.rows import highest_degree
 from solvers.engine.driver import Solution
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
-from solvers.kernels.maxflow import CUT_OFF
-from solvers.kernels.reflow import CLOSED, ON_SIDE_0, Reflow, reflow_phase
+from solvers.kernels.cuts.maxflow import CUT_OFF
+from solvers.kernels.live.reflow import CLOSED, ON_SIDE_0, Reflow, reflow_phase
 from solvers.kernels.terms import UnaryCosts
 from solvers.live.editable import Changes, EditableModel
 from solvers.live.kept import KeptState, repaired, trace_row

@@ -1,4 +1,4 @@
-"""A lower bound that can be raised in one place at a time: see `solvers.kernels.window`."""
+"""A lower bound that can be raised in one place at a time: see `solvers.kernels.live.window`."""
 
 from functools import partial
 
@@ -8,13 +8,13 @@ from solvers.algorithms.cuts import edge_numbers
 from solvers.algorithms.passing.network import edge_work
 from solvers.algorithms.passing.sweeper import Sweeper
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.blocks import BLOCK_SITES, flag_blocks
-from solvers.kernels.window import WINDOW_SCRATCH, Loans, Window, count_gaps, pass_window
+from solvers.kernels.live.blocks import BLOCK_SITES, flag_blocks
+from solvers.kernels.live.window import WINDOW_SCRATCH, Loans, Window, count_gaps, pass_window
 from solvers.live.editable import EditableModel
 from solvers.model.model import NO_I32, Model
 from solvers.runtime.jit import I32
 from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 
 def dual_memory(model: Model) -> int:

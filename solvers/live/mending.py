@@ -13,7 +13,7 @@ from solvers.algorithms.passing.sweeper import Sweeper
 from solvers.algorithms.passing.units import edge_range
 from solvers.engine.run import Run, Stopped
 from solvers.engine.trace import Row
-from solvers.kernels.window import Window
+from solvers.kernels.live.window import Window
 from solvers.live.dual import LocalDual
 from solvers.live.editable import EditableModel
 from solvers.live.kept import target_met, trace_row

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from solvers.kernels.blocks import BLOCK_SITES, count_blocks, flag_blocks
+from solvers.kernels.live.blocks import BLOCK_SITES, count_blocks, flag_blocks
 from solvers.live.editable import EditableModel
 from solvers.model.model import NO_I32, TALLY_SITES
 from solvers.model.scale import exact_energy

@@ -5,8 +5,8 @@ import numpy as np
 from solvers.algorithms.expansions import Expansions
 from solvers.algorithms.incumbent import Incumbent
 from solvers.engine.run import Run
+from solvers.kernels.live.window import Window, cut_out, widen
 from solvers.kernels.terms import UnaryCosts
-from solvers.kernels.window import Window, cut_out, widen
 from solvers.model.build.graphs import from_ends
 from solvers.model.model import NO_I64, Model
 from solvers.runtime.jit import I32

@@ -15,9 +15,9 @@ from solvers.algorithms.walk import Walk
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver, option
-from solvers.engine.work import SECOND
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
+from solvers.runtime.work import SECOND
 
 # Sweeps by default: as many as fit a fixed amount of work, within these limits. More lower the energy a little.
 _WORK = 4 * SECOND

@@ -28,14 +28,13 @@ from solvers.algorithms.approximate.margins import reweighted
 from solvers.algorithms.approximate.propagation import Propagation, written_terms
 from solvers.algorithms.approximate.scales import within_reason
 from solvers.algorithms.approximate.timing import ending_early, with_share
-from solvers.algorithms.exact.factor_graph import factor_graph_memory
+from solvers.algorithms.contraction.factor_graph import factor_graph_memory
 from solvers.algorithms.forests import rooted
 from solvers.algorithms.messages import check_soft_messages
 from solvers.engine.driver import solve
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver, option
-from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.methods.dp import Dp
 from solvers.methods.graph_cut import GraphCut
@@ -44,6 +43,7 @@ from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Array, Model
 from solvers.model.traits import cost_range, table_entries
 from solvers.runtime.jit import F64
+from solvers.runtime.work import SECOND
 
 # Messages that have not settled by now seldom do. `stop.iterations` overrides it.
 _MOST_ITERATIONS = 200

@@ -35,7 +35,7 @@ from solvers.engine.progress import Progress, Steps
 from solvers.engine.questions import EXTRAS
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Requirement, Solver
-from solvers.kernels.forest import ROOT, SCRATCH_ROWS, Forest, Passes
+from solvers.kernels.forests.forest import ROOT, SCRATCH_ROWS, Forest, Passes
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.members import member_energies, members_of
 from solvers.model.model import Array, Model, spans, starts_of

@@ -12,27 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.contraction.grids import hopeless_width, sweep_bits
+from solvers.algorithms.contraction.buckets import BucketPass
+from solvers.algorithms.contraction.factor_graph import Restriction, factor_graph_memory
+from solvers.algorithms.contraction.grids import hopeless_width
 from solvers.algorithms.contraction.passes import pass_memory
 from solvers.algorithms.contraction.planning import Planner, log10_bytes, planner_of
 from solvers.algorithms.contraction.pruning import expanded, expanded_labelings, pruned
 from solvers.algorithms.contraction.slices import SlicedContraction
 from solvers.algorithms.contraction.trees import TreeSchedule
-from solvers.algorithms.exact.buckets import BucketPass
-from solvers.algorithms.exact.factor_graph import Restriction, factor_graph_memory
 from solvers.algorithms.ranking import empty_ranking, refusing_when_late, with_energies
 from solvers.engine.extras import Ranking, labelings_memory
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
-from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import NO_F64, Array, Model
 from solvers.runtime.jit import I32
 from solvers.runtime.parallel import THREADS
-
-__all__ = ["Elimination", "ExactCost", "exact_cost", "sweep_bits"]
+from solvers.runtime.work import SECOND
 
 _FROM_SUMS = frozenset({"marginals", "log_partition", "samples"})
 # A plan that takes this much work is quick: no other method is worth trying first.

@@ -11,7 +11,7 @@ from solvers.algorithms.cuts import best_mix, cut_memory
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Requirement, Solver
-from solvers.kernels.moves import is_submodular
+from solvers.kernels.cuts.moves import is_submodular
 from solvers.kernels.terms import TABLE
 from solvers.model.kinds import PAIRWISE_MODELS
 from solvers.model.model import Model, fact

@@ -13,7 +13,7 @@ from solvers.algorithms.commitments import report, start_uncommitted
 from solvers.engine.progress import Log, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver
-from solvers.kernels.hcf import LOG_COLUMNS, commit_in_turn, enqueue
+from solvers.kernels.local.hcf import LOG_COLUMNS, commit_in_turn, enqueue
 from solvers.kernels.tournament import lowest_key, tournament
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model

@@ -14,7 +14,7 @@ from solvers.algorithms.incumbent import Incumbent, visit_all
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver, option
-from solvers.kernels.continuous import SCRATCH_PER_NEIGHBOUR, sweep_values
+from solvers.kernels.local.continuous import SCRATCH_PER_NEIGHBOUR, sweep_values
 from solvers.model.continuous import ContinuousModel
 from solvers.model.kinds import CONTINUOUS, FACTOR_GRAPHS
 from solvers.model.model import Array, Model

@@ -13,7 +13,7 @@ from solvers.algorithms.commitments import refresh, report, start_uncommitted
 from solvers.engine.progress import Log, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver, option
-from solvers.kernels.local_hcf import (
+from solvers.kernels.local.local_hcf import (
     ANY_UNSTABLE,
     CANDIDATES,
     LOG_COLUMNS,
@@ -24,7 +24,7 @@ from solvers.kernels.local_hcf import (
     move,
     relist,
 )
-from solvers.kernels.stability import Commitments
+from solvers.kernels.local.stability import Commitments
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Model
 

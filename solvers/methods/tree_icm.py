@@ -18,8 +18,8 @@ from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver
 from solvers.kernels.energy import Tally
-from solvers.kernels.forest import SCRATCH_ROWS, Forest, Passes
-from solvers.kernels.trees import improve_trees, split_into_trees
+from solvers.kernels.forests.forest import SCRATCH_ROWS, Forest, Passes
+from solvers.kernels.forests.trees import improve_trees, split_into_trees
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import NO_F64, NO_I64, Array, Model, fact, summed
 from solvers.runtime.jit import I64, U8

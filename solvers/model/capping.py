@@ -19,7 +19,7 @@ import math
 
 import numpy as np
 
-from solvers.kernels.huge import Limits, Reach, cap_sites, cap_tables
+from solvers.kernels.model.huge import Limits, Reach, cap_sites, cap_tables
 from solvers.kernels.terms import COST_TYPES, TABLE, Graph, Pairwise, UnaryCosts
 from solvers.model.build.cliques import MOST_FACTOR_SITES
 from solvers.model.model import Array, Model, starts_of

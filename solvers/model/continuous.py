@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from solvers.kernels.continuous import Observations, tally_values
 from solvers.kernels.energy import tally_value
+from solvers.kernels.local.continuous import Observations, tally_values
 from solvers.model.kinds import CONTINUOUS, Kind
 from solvers.model.model import Array, Model, summed
 from solvers.runtime.parallel import in_chunks

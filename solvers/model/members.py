@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from solvers.kernels.continuous import Observations
-from solvers.kernels.members import tally_members
+from solvers.kernels.local.continuous import Observations
+from solvers.kernels.model.members import tally_members
 from solvers.kernels.terms import COST_TYPES, TABLE, Factors, Pairwise, Terms, UnaryCosts
 from solvers.model.build.cliques import NO_FACTORS, Cliques, indexed
 from solvers.model.build.graphs import Topology, from_ends

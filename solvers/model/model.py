@@ -15,14 +15,13 @@ from solvers.model.kinds import DISCRETE, EDGES, FACTORS, GlobalTerm, Kind
 from solvers.runtime.direct import direct
 from solvers.runtime.jit import F64, I32, I64
 from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 Array = NDArray[Any]
 Fact = TypeVar("Fact")
 Term = TypeVar("Term", bound=GlobalTerm)
 
 NO_I32, NO_I64, NO_F64 = np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.float64)
-# About a millisecond of a kernel's time, counted in cost entries read.
-CHUNK_WORK = 2_000_000
 # Sites whose energy one thread adds up at a time: about half a millisecond, which is worth handing over.
 TALLY_SITES = 16384
 # What visiting a clique costs beside its labels, in entries read.
@@ -140,7 +139,7 @@ class Model:
         """How many sites' local energies make a chunk of work."""
         terms = self.terms
         cliques = 1 + (2 * self.edge_count + len(terms.factors.mates)) / terms.graph.sites
-        return 1 + int(CHUNK_WORK / (cliques * (terms.unary.labels + _CLIQUE_WORK)))
+        return chunk_size(cliques * (terms.unary.labels + _CLIQUE_WORK))
 
     def scratch(self, rows: int = 1) -> F64:
         # The padding keeps two threads' scratch out of one cache line.
@@ -169,7 +168,7 @@ class Model:
     def first_guess(self) -> Array:
         """Each site's cheapest unary label."""
         labeling = np.empty(self.sites, np.int32)
-        unary, size = self.terms.unary, 1 + CHUNK_WORK // (4 * self.labels + 16)
+        unary, size = self.terms.unary, chunk_size(4 * self.labels + 16)
         in_chunks(lambda start, stop: cheapest_labels(unary, labeling, self.scratch(), start, stop), self.sites, size)
         return labeling
 

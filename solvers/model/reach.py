@@ -10,12 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from solvers.kernels.huge import Clique, Reach, SharedPotential, narrow_cliques, narrow_sites
+from solvers.kernels.model.huge import Clique, Reach, SharedPotential, narrow_cliques, narrow_sites
 from solvers.model.build.cliques import MOST_FACTOR_SITES
-from solvers.model.model import CHUNK_WORK, Array, Model
+from solvers.model.model import Array, Model
 from solvers.model.scale import HUGE, first_factor, ordinary_cost, term_costs
 from solvers.model.traits import table_entries
 from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 # Passes over the cliques, in alternate directions. Two settle a chain. Stopping early only leaves more labels allowed.
 _MOST_PASSES = 6
@@ -56,7 +57,7 @@ class ReachableCosts:
         sites, strides, digits = np.zeros((3, order), np.int64)
         clique = Clique(sites, strides, digits, np.empty(order * model.labels))
         shared = _shared_potential(model)
-        sites_per_chunk = 1 + CHUNK_WORK * model.sites // (table_entries(model) + 16 * model.sites)
+        sites_per_chunk = chunk_size(16 + table_entries(model) / model.sites)
         self._narrow_sites(limit)
         for number in range(_MOST_PASSES):
             narrow = partial(narrow_cliques, model.terms, self.reach, shared, clique, limit, number % 2 == 0)

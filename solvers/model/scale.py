@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from solvers.kernels.huge import largest_entries, list_costs
+from solvers.kernels.model.huge import largest_entries, list_costs
 from solvers.kernels.terms import COST_TYPES, Terms
 from solvers.model.kinds import DISCRETE
 from solvers.model.model import NO_F64, Array, Model, fact
@@ -123,7 +123,7 @@ def _sampled_terms(model: Model) -> list[Array]:
 
 
 def first_factor(model: Model) -> int:
-    """Where the factors start in an array by term. See `solvers.kernels.huge`."""
+    """Where the factors start in an array by term. See `solvers.kernels.model.huge`."""
     return model.sites + (model.sites * len(model.offsets) or model.edge_count)
 
 

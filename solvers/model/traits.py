@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.checks import sample_spreads, survey
-from solvers.kernels.graph import colour_greedily, group_by
-from solvers.kernels.tables import write_tables
+from solvers.kernels.model.checks import sample_spreads, survey
+from solvers.kernels.model.graph import colour_greedily, group_by
+from solvers.kernels.model.tables import write_tables
 from solvers.model.model import Model, fact
 from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import F64, I32, I64

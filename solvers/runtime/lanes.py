@@ -13,31 +13,14 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
-from numba.extending import models, overload, register_model
+from numba.extending import overload
 from numba.np.arrayobj import populate_array
 
+from solvers.runtime.vectors import INDEX, NO_NAN, VectorKind, filled, intrinsic, shuffled
+
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INDEX = ir.IntType(32)
-# No NaN ever reaches a minimum, and saying so lets LLVM vectorise a running one. Infinities keep their meaning.
-_NO_NAN = ("nnan", "nsz")
-
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba_intrinsic
-
-
-class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("lanes")
-
-
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
-
-
-register_model(_Lanes)(_LanesModel)
-_lanes = _Lanes()
+LANES_KIND = VectorKind("lanes", ir.FloatType(), LANES)
+_VECTOR = LANES_KIND.vector
 
 
 def _view(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
@@ -63,7 +46,7 @@ def span(_: Any, array: Any, start: Any, length: Any) -> Any:
 
 
 def _reinterpreted(array: Any, dtype: Any) -> Any:
-    result = types.Array(dtype, 1, "C", aligned=dtype != _lanes)
+    result = types.Array(dtype, 1, "C", aligned=dtype != LANES_KIND)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         whole = context.make_array(array)(context, builder, args[0])
@@ -84,17 +67,13 @@ def viewed(_: Any, array: Any, dtype: Any) -> Any:
 
 @intrinsic
 def as_lanes(_: Any, array: Any) -> Any:
-    result, generate = _reinterpreted(array, _lanes if array.dtype == types.float32 else array.dtype)
+    result, generate = _reinterpreted(array, LANES_KIND if array.dtype == types.float32 else array.dtype)
     return result(array), generate
-
-
-def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, LANES), order))
 
 
 def _elementwise(operands: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
     """Types an operation on vectors if any operand is one, and on float64 otherwise."""
-    result = _lanes if _lanes in operands else types.float64
+    result = LANES_KIND if LANES_KIND in operands else types.float64
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def widened(value: Any, numba_type: Any) -> Any:
@@ -103,7 +82,7 @@ def _elementwise(operands: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
             if result == types.float64:
                 return context.cast(builder, value, numba_type, result)
             number = context.cast(builder, value, numba_type, types.float32)
-            return _shuffled(builder, builder.insert_element(_VECTOR(None), number, _INDEX(0)), [0] * LANES)
+            return filled(builder, _VECTOR, number)
 
         return emit(builder, *map(widened, args, operands))
 
@@ -111,7 +90,7 @@ def _elementwise(operands: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
 
 
 def _if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b, flags=_NO_NAN), then, otherwise, flags=_NO_NAN)
+    return builder.select(builder.fcmp_ordered("<", a, b, flags=NO_NAN), then, otherwise, flags=NO_NAN)
 
 
 @intrinsic
@@ -141,9 +120,9 @@ def rotated(_: Any, value: Any, by: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = args[0]
-        if value == _lanes:
+        if value == LANES_KIND:
             for step in (-1, 1):
-                turned = _shuffled(builder, args[0], [(lane - step) % LANES for lane in range(LANES)])
+                turned = shuffled(builder, args[0], [(lane - step) % LANES for lane in range(LANES)])
                 result = builder.select(builder.icmp_signed("==", args[1], args[1].type(step)), turned, result)
         return result
 
@@ -155,12 +134,12 @@ def total(_: Any, value: Any) -> Any:
     """The float64 sum of the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value != _lanes:
+        if value != LANES_KIND:
             return args[0]
         wide = builder.fpext(args[0], ir.VectorType(ir.DoubleType(), LANES))
         for step in (8, 4, 2, 1):
-            wide = builder.fadd(wide, _shuffled(builder, wide, [lane ^ step for lane in range(LANES)]))
-        return builder.extract_element(wide, _INDEX(0))
+            wide = builder.fadd(wide, shuffled(builder, wide, [lane ^ step for lane in range(LANES)]))
+        return builder.extract_element(wide, INDEX(0))
 
     return types.float64(value), generate
 
@@ -178,10 +157,10 @@ def gathered(_: Any, table: Any, index: Any) -> Any:
                 cgutils.do_boundscheck(context, builder, position, whole.nitems)
             return builder.load(builder.gep(whole.data, [position]))
 
-        if index != _lanes:
+        if index != LANES_KIND:
             return entry(args[1])
         result = _VECTOR(None)
-        for lane in map(_INDEX, range(LANES)):
+        for lane in map(INDEX, range(LANES)):
             number = builder.fptrunc(entry(builder.extract_element(args[1], lane)), ir.FloatType())
             result = builder.insert_element(result, number, lane)
         return result
@@ -190,7 +169,7 @@ def gathered(_: Any, table: Any, index: Any) -> Any:
 
 
 def _bits(number: int) -> Any:
-    return ir.Constant(ir.VectorType(_INDEX, LANES), [number] * LANES)
+    return ir.Constant(ir.VectorType(INDEX, LANES), [number] * LANES)
 
 
 @intrinsic
@@ -201,7 +180,7 @@ def two_to(_: Any, exponent: Any) -> Any:
         biased = builder.add(builder.fptosi(args[0], _bits(0).type), _bits(127))
         return builder.bitcast(builder.shl(biased, _bits(23)), _VECTOR)
 
-    return _lanes(_lanes), generate
+    return LANES_KIND(LANES_KIND), generate
 
 
 @intrinsic
@@ -212,7 +191,7 @@ def exponent_of(_: Any, value: Any) -> Any:
         biased = builder.lshr(builder.bitcast(args[0], _bits(0).type), _bits(23))
         return builder.sitofp(builder.sub(biased, _bits(127)), _VECTOR)
 
-    return _lanes(_lanes), generate
+    return LANES_KIND(LANES_KIND), generate
 
 
 def by_width(on_lanes: Callable[..., Any], on_numbers: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,7 +202,7 @@ def by_width(on_lanes: Callable[..., Any], on_numbers: Callable[..., Any]) -> Ca
 
     @overload(helper, strict=False, jit_options={"forceinline": True, "_nrt": False})  # type: ignore[untyped-decorator]
     def choose(*args: Any) -> Any:
-        chosen = on_lanes if args[0] == _lanes else on_numbers
+        chosen = on_lanes if args[0] == LANES_KIND else on_numbers
         return lambda *args: chosen(*args)
 
     return helper
@@ -235,7 +214,7 @@ def _define_arithmetic(instruction: str, *operators: Callable[..., Any]) -> None
         return _elementwise((a, b), lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
 
     def implementation(a: Any, b: Any) -> Any:
-        return (lambda a, b: apply(a, b)) if _lanes in (a, b) else None
+        return (lambda a, b: apply(a, b)) if LANES_KIND in (a, b) else None
 
     for python_operator in operators:
         overload(python_operator, strict=False, jit_options={"forceinline": True})(implementation)

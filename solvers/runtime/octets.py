@@ -6,45 +6,16 @@ places of its own. All positions here count float32 numbers from the start of an
 
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, register_model
 
-from solvers.runtime.lanes import LANES, intrinsic
+from solvers.runtime.lanes import LANES, LANES_KIND
+from solvers.runtime.vectors import INDEX, VectorKind, address, filled, intrinsic, picked
 
 OCTET = 8
-_OCTET_VECTOR = ir.VectorType(ir.FloatType(), OCTET)
-_LANE_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INDEX = ir.IntType(32)
-
-
-class _Octet(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("octet")
-
-
-class _OctetModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _OCTET_VECTOR)
-
-
-register_model(_Octet)(_OctetModel)
-_octet = _Octet()
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, vector_type: Any) -> Any:
-    whole = context.make_array(array_type)(context, builder, array)
-    if numba.config.BOUNDSCHECK:
-        for index in (position, builder.add(position, position.type(vector_type.count - 1))):
-            cgutils.do_boundscheck(context, builder, index, whole.nitems)
-    return builder.bitcast(builder.gep(whole.data, [position]), vector_type.as_pointer())
-
-
-def _picked(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    """The entries that `order` names, of the two vectors laid end to end."""
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INDEX, len(order)), order))
+_octet = VectorKind("octet", ir.FloatType(), OCTET)
+_OCTET_VECTOR, _LANE_VECTOR = _octet.vector, LANES_KIND.vector
 
 
 @intrinsic
@@ -55,7 +26,7 @@ def zero_octet(_: Any) -> Any:
 @intrinsic
 def load_octet(_: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
+        return builder.load(address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
 
     return _octet(array, types.intp), generate
 
@@ -63,7 +34,7 @@ def load_octet(_: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def store_octet(_: Any, array: Any, position: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
+        builder.store(args[2], address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
 
     return types.none(array, types.intp, _octet), generate
 
@@ -73,8 +44,7 @@ def plus_times(_: Any, base: Any, factor: Any, octet: Any) -> Any:
     """base + factor · octet, for a number `factor`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = builder.insert_element(_OCTET_VECTOR(None), args[1], _INDEX(0))
-        product = builder.fmul(_picked(builder, single, single, [0] * OCTET), args[2], flags=("contract",))
+        product = builder.fmul(filled(builder, _OCTET_VECTOR, args[1]), args[2], flags=("contract",))
         return builder.fadd(args[0], product, flags=("contract",))
 
     return _octet(_octet, types.float32, _octet), generate
@@ -88,8 +58,8 @@ def stream_lanes(_: Any, array: Any, position: Any, value: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        store = builder.store(args[2], _address(context, builder, array, args[0], args[1], _LANE_VECTOR), align=64)
-        store.set_metadata("nontemporal", builder.module.add_metadata([_INDEX(1)]))
+        store = builder.store(args[2], address(context, builder, array, args[0], args[1], _LANE_VECTOR), align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([INDEX(1)]))
 
     return types.none(array, types.intp, value), generate
 
@@ -100,11 +70,11 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer.type, INDEX, INDEX, INDEX])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, into_all_levels, of_data = _INDEX(0), _INDEX(3), _INDEX(1)
-        builder.call(function, [address, for_reading, into_all_levels, of_data])
+        for_reading, into_all_levels, of_data = INDEX(0), INDEX(3), INDEX(1)
+        builder.call(function, [pointer, for_reading, into_all_levels, of_data])
 
     return types.none(array, types.intp), generate
 
@@ -124,17 +94,17 @@ def lanes_to_octets(_: Any, source: Any, position: Any, stride: Any, rows: Any, 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vectors, place, integer = [], args[1], args[1].type
         for row in range(OCTET):
-            vectors.append(builder.load(_address(context, builder, source, args[0], place, _LANE_VECTOR), align=4))
+            vectors.append(builder.load(address(context, builder, source, args[0], place, _LANE_VECTOR), align=4))
             has_more = builder.icmp_signed("<", integer(row + 1), args[3])
             place = builder.select(has_more, builder.add(place, args[2]), place)
         interleaved = [index // 2 + LANES * (index % 2) for index in range(2 * LANES)]
         for _ in range(_ROUNDS):
             pairs = zip(vectors[: OCTET // 2], vectors[OCTET // 2 :], strict=True)
             orders = interleaved[:LANES], interleaved[LANES:]
-            vectors = [_picked(builder, first, second, order) for first, second in pairs for order in orders]
+            vectors = [picked(builder, first, second, order) for first, second in pairs for order in orders]
         for row, vector in enumerate(vectors):
-            address = _address(context, builder, target, args[4], integer(row * LANES), _LANE_VECTOR)
-            builder.store(vector, address, align=4)
+            pointer = address(context, builder, target, args[4], integer(row * LANES), _LANE_VECTOR)
+            builder.store(vector, pointer, align=4)
 
     return types.none(source, types.intp, types.intp, types.intp, target), generate
 
@@ -147,17 +117,15 @@ def octets_to_lanes(_: Any, source: Any, position: Any, stride: Any, target: Any
         octets, integer = [], args[1].type
         for site in range(LANES):
             place = builder.add(args[1], builder.mul(args[2], integer(site)))
-            octets.append(builder.load(_address(context, builder, source, args[0], place, _OCTET_VECTOR), align=4))
+            octets.append(builder.load(address(context, builder, source, args[0], place, _OCTET_VECTOR), align=4))
         pairs = zip(octets[::2], octets[1::2], strict=True)
-        vectors = [_picked(builder, first, second, list(range(LANES))) for first, second in pairs]
+        vectors = [picked(builder, first, second, list(range(LANES))) for first, second in pairs]
         evens, odds = list(range(0, 2 * LANES, 2)), list(range(1, 2 * LANES, 2))
         for _ in range(_ROUNDS):
             neighbours = list(zip(vectors[::2], vectors[1::2], strict=True))
-            vectors = [
-                _picked(builder, first, second, order) for order in (evens, odds) for first, second in neighbours
-            ]
+            vectors = [picked(builder, first, second, order) for order in (evens, odds) for first, second in neighbours]
         for row, vector in enumerate(vectors):
-            address = _address(context, builder, target, args[3], integer(row * LANES), _LANE_VECTOR)
-            builder.store(vector, address, align=4)
+            pointer = address(context, builder, target, args[3], integer(row * LANES), _LANE_VECTOR)
+            builder.store(vector, pointer, align=4)
 
     return types.none(source, types.intp, types.intp, target), generate

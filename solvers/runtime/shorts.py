@@ -10,9 +10,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from solvers.runtime.lanes import _NO_NAN, _VECTOR, LANES, _lanes, _shuffled, intrinsic
+from solvers.runtime.lanes import LANES, LANES_KIND
+from solvers.runtime.vectors import NO_NAN, filled, intrinsic, shuffled
 
 LARGEST_SHORT = 65535.0
+_VECTOR = LANES_KIND.vector
 _SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _WHOLES = ir.VectorType(ir.IntType(32), LANES)
 
@@ -35,7 +37,7 @@ def floats_at(_: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, array, args[0], args[1], _VECTOR, 4), align=4)
 
-    return _lanes(array, types.intp), generate
+    return LANES_KIND(array, types.intp), generate
 
 
 @intrinsic
@@ -46,7 +48,7 @@ def shorts_at(_: Any, array: Any, position: Any) -> Any:
         shorts = builder.load(_pointer(context, builder, array, args[0], args[1], _SHORTS, 2), align=2)
         return builder.sitofp(builder.zext(shorts, _WHOLES), _VECTOR)
 
-    return _lanes(array, types.intp), generate
+    return LANES_KIND(array, types.intp), generate
 
 
 @intrinsic
@@ -56,14 +58,14 @@ def store_shorts(_: Any, array: Any, position: Any, value: Any, count: Any) -> A
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, array, args[0], args[1], _SHORTS, 2)
         shorts, index = builder.trunc(builder.fptosi(args[2], _WHOLES), _SHORTS), _WHOLES.element
-        counts = builder.insert_element(_WHOLES(None), builder.trunc(args[3], index), index(0))
-        wanted = builder.icmp_signed("<", _WHOLES(list(range(LANES))), _shuffled(builder, counts, [0] * LANES))
+        counts = filled(builder, _WHOLES, builder.trunc(args[3], index))
+        wanted = builder.icmp_signed("<", _WHOLES(list(range(LANES))), counts)
         kind = ir.FunctionType(ir.VoidType(), [_SHORTS, pointer.type, index, wanted.type])
         store = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.store.v{LANES}i16.p0")
         builder.call(store, [shorts, pointer, index(2), wanted])
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _lanes, types.intp), generate
+    return types.none(array, types.intp, LANES_KIND, types.intp), generate
 
 
 @intrinsic
@@ -73,12 +75,12 @@ def least(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = args[0]
         for step in (8, 4, 2, 1):
-            other = _shuffled(builder, result, [lane ^ step for lane in range(LANES)])
-            is_lower = builder.fcmp_ordered("<", result, other, flags=_NO_NAN)
-            result = builder.select(is_lower, result, other, flags=_NO_NAN)
+            other = shuffled(builder, result, [lane ^ step for lane in range(LANES)])
+            is_lower = builder.fcmp_ordered("<", result, other, flags=NO_NAN)
+            result = builder.select(is_lower, result, other, flags=NO_NAN)
         return result
 
-    return _lanes(_lanes), generate
+    return LANES_KIND(LANES_KIND), generate
 
 
 @intrinsic
@@ -86,4 +88,4 @@ def first_lane(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fpext(builder.extract_element(args[0], _WHOLES.element(0)), ir.DoubleType())
 
-    return types.float64(_lanes), generate
+    return types.float64(LANES_KIND), generate

@@ -12,11 +12,11 @@ from solvers.algorithms.approximate.local import above_labeling, as_marginals, l
 from solvers.algorithms.approximate.scales import within_reason
 from solvers.engine.progress import Progress
 from solvers.engine.run import Run
-from solvers.engine.work import SECOND
 from solvers.model.members import member_energies
 from solvers.model.model import Array, Model
 from solvers.model.traits import cost_range
 from solvers.runtime.jit import F64
+from solvers.runtime.work import SECOND
 
 # Chains that start from the one best labeling. More let more threads share the work, and each needs its own burn-in.
 _CHAINS = 4

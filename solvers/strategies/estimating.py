@@ -25,7 +25,6 @@ from solvers.engine.extras import labelings_memory
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
-from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.kernels.terms import TABLE
 from solvers.methods.bp import Bp
@@ -33,6 +32,7 @@ from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.model import Array, Model
 from solvers.model.traits import table_entries
 from solvers.runtime.jit import F64
+from solvers.runtime.work import SECOND
 from solvers.strategies.estimates import SAMPLING_PACE, Estimates, allowed_seconds
 from solvers.strategies.portfolio import portfolio, portfolio_memory
 

@@ -6,7 +6,7 @@ toulbar2 on what is left. The time may be exponential. A run that is stopped rep
 
 from dataclasses import dataclass
 
-from solvers.algorithms.exact import toulbar2
+from solvers.algorithms.proofs import toulbar2
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Requirement, Solver

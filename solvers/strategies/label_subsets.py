@@ -22,13 +22,13 @@ from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stop, Stopped
 from solvers.engine.solver import Solver
 from solvers.engine.stages import relay, stage
-from solvers.engine.work import MILLISECOND, SECOND
 from solvers.errors import Refusal
 from solvers.methods.expansion import Expansion
 from solvers.model.kinds import FACTOR_GRAPHS
 from solvers.model.label_costs import LABEL_COSTS, LabelCosts
 from solvers.model.model import Array, Model, places_in_rows
 from solvers.model.traits import table_entries
+from solvers.runtime.work import MILLISECOND, SECOND
 
 # What a proof may take unless the caller insists. A large model gets none: one plain solve gives a poor bound.
 _PROOF_WORK = 3 * SECOND

@@ -4,23 +4,24 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from solvers.algorithms.contraction.buckets import QUICK_WORK
+from solvers.algorithms.contraction.grids import sweep_bits
 from solvers.algorithms.convex import jumps, parabolas
 from solvers.algorithms.cuts import cut_memory
-from solvers.algorithms.exact.buckets import QUICK_WORK
-from solvers.algorithms.exact.proof import Proof
 from solvers.algorithms.forests import rooted
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.layouts import LayOut, laid_out
 from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
 from solvers.algorithms.passing.slabs import in_slabs, slab_memory, slab_thickness
 from solvers.algorithms.patience import Patience
+from solvers.algorithms.proofs.proof import Proof
 from solvers.engine.progress import Steps
 from solvers.engine.run import Run, Stopped
 from solvers.engine.solver import Solver
 from solvers.engine.stages import relay, stage
 from solvers.errors import Refusal
 from solvers.methods.dp import Dp
-from solvers.methods.elimination import Elimination, sweep_bits
+from solvers.methods.elimination import Elimination
 from solvers.methods.graph_cut import GraphCut
 from solvers.methods.trws import messages_memory
 from solvers.model.model import Model

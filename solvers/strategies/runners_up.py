@@ -26,7 +26,7 @@ from solvers.engine.questions import Questions
 from solvers.engine.run import Run, Stop, Stopped
 from solvers.engine.stages import relay
 from solvers.errors import TooLarge
-from solvers.kernels.draws import local_energies
+from solvers.kernels.approximate.draws import local_energies
 from solvers.kernels.terms import UnaryCosts
 from solvers.methods.elimination import Elimination, exact_cost
 from solvers.model.model import Array, Model

@@ -7,11 +7,11 @@ import numpy as np
 import psutil
 import pytest
 
-from solvers.algorithms.exact import proof, toulbar2
-from solvers.algorithms.exact.dual import DualBound
-from solvers.algorithms.exact.factor_graph import restricted
-from solvers.algorithms.exact.search import Search
+from solvers.algorithms.contraction.factor_graph import restricted
 from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.proofs import proof, toulbar2
+from solvers.algorithms.proofs.dual import DualBound
+from solvers.algorithms.proofs.search import Search
 from solvers.engine import driver
 from solvers.engine.run import Run
 from solvers.errors import TooLarge, Unsupported

@@ -10,10 +10,10 @@ from app.operations.memory import MemoryAccount
 from solvers.algorithms.patience import Patience
 from solvers.engine.driver import solve
 from solvers.engine.run import Run
-from solvers.engine.work import SECOND
 from solvers.errors import TooLarge
 from solvers.methods.expansion import Expansion
 from solvers.methods.icm import Icm
+from solvers.runtime.work import SECOND
 from solvers.strategies.auto import Auto
 from tests.support.oracle import task_for
 

@@ -1,6 +1,7 @@
 """The folders are layers: each imports only from those before it, and the listing shows no more than that."""
 
 import ast
+import graphlib
 import sys
 from collections import Counter
 from pathlib import Path
@@ -68,6 +69,17 @@ def test_each_layer_imports_only_earlier_ones(package):
         for name in imports(path):
             if name.startswith(("solvers.", "app.")):
                 assert rank(name) <= own, f"{path} imports {name}"
+
+
+def test_no_folders_within_a_layer_import_each_other():
+    uses = {}
+    for path in [*sources("solvers"), *sources("app")]:
+        own = ".".join(path.relative_to(ROOT).parent.parts[:3])
+        for name in imports(path):
+            other = ".".join(name.split(".")[:3])
+            if own.count(".") == 2 and other != own and (ROOT / other.replace(".", "/")).is_dir():
+                uses.setdefault(own, set()).add(other)
+    assert len(list(graphlib.TopologicalSorter(uses).static_order())) > 10
 
 
 @pytest.mark.parametrize("package", ["solvers", "app", "tests"])

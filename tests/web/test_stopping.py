@@ -19,7 +19,7 @@ def test_a_request_waits_only_for_the_kernels_that_it_needs(tmp_path):
     cache = tmp_path / "cache"
     for folder in {cache_folder(kernel.__module__) for kernel in KERNELS}:
         shutil.copytree(folder, cache / folder.name)
-    annealing = cache / cache_folder("solvers.kernels.anneal").name
+    annealing = cache / cache_folder("solvers.kernels.local.anneal").name
     checksums = {file: file.read_bytes() for file in annealing.glob("*.sha256")}
     files, best = volume(1000, solver="anneal")
     with ExitStack() as stack, ThreadPoolExecutor() as pool:

@@ -9,10 +9,10 @@ from solvers.algorithms.approximate.scales import HIGHEST_MESSAGE, leaning
 from solvers.algorithms.passing.grid import grid_network, repels, suits_lanes
 from solvers.algorithms.passing.network import aligned, site_network
 from solvers.engine.run import Run
-from solvers.kernels.bp import FLOAT32_RANGE, HOLD, MEASURE, SCRATCH_ROWS, SEND, Exchange, pass_sums
-from solvers.kernels.layout import gather_rows
+from solvers.kernels.passing.bp import FLOAT32_RANGE, HOLD, MEASURE, SCRATCH_ROWS, SEND, Exchange, pass_sums
+from solvers.kernels.passing.layout import gather_rows
+from solvers.kernels.passing.trws import Beliefs
 from solvers.kernels.terms import TABLE
-from solvers.kernels.trws import Beliefs
 from solvers.model.model import Array, Model
 from solvers.model.traits import cost_range
 from solvers.runtime.jit import F64, I32

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from solvers.engine.run import Run, Stopped
-from solvers.engine.work import chunk_size
-from solvers.kernels.draws import gibbs_sweeps
+from solvers.kernels.approximate.draws import gibbs_sweeps
 from solvers.model.model import NO_F64, Array, Model
 from solvers.runtime.jit import F64, U64
 from solvers.runtime.parallel import THREADS, in_parallel
+from solvers.runtime.work import chunk_size
 
 # Chains are swept in this many groups, each with its own random numbers, so that threads can share them.
 _GROUPS = 8

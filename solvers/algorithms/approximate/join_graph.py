@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.kernels.clusters import Sends
-from solvers.kernels.draws import DrawPlan
+from solvers.kernels.approximate.clusters import Sends
+from solvers.kernels.approximate.draws import DrawPlan
 from solvers.model.build.cliques import Cliques
 from solvers.model.model import NO_I32, starts_of
 from solvers.runtime.jit import F64, I32, I64

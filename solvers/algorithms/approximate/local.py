@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from solvers.engine.extras import row_minima
-from solvers.kernels.beliefs import turn_into_probabilities, turn_into_rises
-from solvers.kernels.draws import local_energies
+from solvers.kernels.approximate.beliefs import turn_into_probabilities, turn_into_rises
+from solvers.kernels.approximate.draws import local_energies
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64
 from solvers.runtime.parallel import in_chunks

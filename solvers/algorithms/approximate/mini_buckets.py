@@ -15,8 +15,8 @@ import numpy as np
 
 from solvers.algorithms.approximate.join_graph import JoinGraph
 from solvers.engine.run import Run
-from solvers.kernels.clusters import Sends
-from solvers.kernels.draws import DrawPlan
+from solvers.kernels.approximate.clusters import Sends
+from solvers.kernels.approximate.draws import DrawPlan
 from solvers.model.build.cliques import Cliques
 from solvers.model.model import starts_of
 from solvers.runtime.jit import I64

@@ -1,4 +1,7 @@
-"""Sum-product or min-sum propagation on a join graph, in float64. `solvers.kernels.clusters` defines the terms."""
+"""Sum-product or min-sum propagation on a join graph, in float64.
+
+`solvers.kernels.approximate.clusters` defines the terms.
+"""
 
 import itertools
 import math
@@ -8,11 +11,10 @@ import numpy as np
 
 from solvers.algorithms.approximate.join_graph import JoinGraph
 from solvers.algorithms.approximate.scales import leaning, moderate_cost
-from solvers.algorithms.exact.factor_graph import factor_graph, factor_graph_memory, written_out
+from solvers.algorithms.contraction.factor_graph import factor_graph, factor_graph_memory, written_out
 from solvers.engine.extras import row_minima
 from solvers.engine.run import Run
-from solvers.engine.work import CHUNK
-from solvers.kernels.clusters import (
+from solvers.kernels.approximate.clusters import (
     BLOCK,
     FAR,
     ClusterGraph,
@@ -25,6 +27,7 @@ from solvers.kernels.clusters import (
 from solvers.model.build.cliques import Cliques
 from solvers.model.model import Array, Model, starts_of
 from solvers.runtime.jit import F64, I32, I64
+from solvers.runtime.work import CHUNK
 
 # A link's entries stop at this many times a moderate cost. Higher would settle conflicts between larger costs in one
 # step, but lets a cycle of zeros drive them further from where they belong.

@@ -15,7 +15,7 @@ from solvers.algorithms.approximate.gibbs import random_counter, sweep, sweep_wo
 from solvers.algorithms.approximate.propagation import Propagation
 from solvers.algorithms.walk import softened
 from solvers.engine.run import Run
-from solvers.kernels.draws import Particles, count_labels, extend_particles
+from solvers.kernels.approximate.draws import Particles, count_labels, extend_particles
 from solvers.model.model import NO_F64, Array, Model
 from solvers.runtime.jit import F64
 

@@ -28,10 +28,10 @@ from solvers.algorithms.approximate.sampling import (
 from solvers.algorithms.approximate.widening import Budget, Widening, settle, settling_work
 from solvers.engine.extras import probabilities
 from solvers.engine.run import Run
-from solvers.engine.work import MILLISECOND
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64
 from solvers.runtime.parallel import in_parallel
+from solvers.runtime.work import MILLISECOND
 
 
 class _Way(NamedTuple):

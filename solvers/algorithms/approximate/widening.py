@@ -9,8 +9,8 @@ from solvers.algorithms.approximate.join_graph import JoinGraph
 from solvers.algorithms.approximate.mini_buckets import mini_buckets
 from solvers.algorithms.approximate.propagation import Propagation, WrittenTerms, message_work, propagation_memory
 from solvers.engine.run import Run
-from solvers.engine.work import SECOND
 from solvers.runtime.jit import F64
+from solvers.runtime.work import SECOND
 
 # log2 of the most entries in a table: at first, and what each round adds. Smaller tables would be no quicker, as their
 # time goes on indexing. Three more bits take about five times the work, so all earlier rounds add only a quarter.

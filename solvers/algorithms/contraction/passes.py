@@ -11,16 +11,16 @@ from solvers.algorithms.contraction.trees import ORDINARY, SUMMED_FIRST, TERM_WO
 from solvers.algorithms.ranking import ranked
 from solvers.engine.extras import Ranking
 from solvers.engine.run import Run
-from solvers.engine.work import CHUNK
 from solvers.kernels.choices import Detours
-from solvers.kernels.descent import AXIS_FIELDS, descend, draw_labels
-from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.node_tables import FLOOR, FLOOR_BITS, LOGS, MASSES, MINIMA, NodeTables, load_leaves
-from solvers.kernels.products import PACKED_ENTRIES, multiply
-from solvers.kernels.rotations import STEP_WORK, Rows
-from solvers.kernels.tiles import Tiling, empty_tiling
+from solvers.kernels.exact.descent import AXIS_FIELDS, descend, draw_labels
+from solvers.kernels.exact.factor_graph import FactorGraph
+from solvers.kernels.exact.node_tables import FLOOR, FLOOR_BITS, LOGS, MASSES, MINIMA, NodeTables, load_leaves
+from solvers.kernels.exact.products import PACKED_ENTRIES, multiply
+from solvers.kernels.exact.rotations import STEP_WORK, Rows
+from solvers.kernels.exact.tiles import Tiling, empty_tiling
 from solvers.model.model import NO_F64, Array, spans, starts_of
 from solvers.runtime.jit import F64, I32, I64
+from solvers.runtime.work import CHUNK
 
 # A product of more work than this is shared among the threads, in parts of about half as much or more. Less would lose
 # the gain to waking a thread.

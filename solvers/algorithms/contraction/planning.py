@@ -9,6 +9,13 @@ import math
 
 import numpy as np
 
+from solvers.algorithms.contraction.buckets import (
+    KINDS_OF_ORDER,
+    SITE_PLANNING_WORK,
+    EliminationPlan,
+    greedy_plan,
+    planning_memory,
+)
 from solvers.algorithms.contraction.passes import pass_memory
 from solvers.algorithms.contraction.pruning import sparsest_graph
 from solvers.algorithms.contraction.trees import (
@@ -19,17 +26,10 @@ from solvers.algorithms.contraction.trees import (
     schedule_of,
     sliced_once,
 )
-from solvers.algorithms.exact.buckets import (
-    KINDS_OF_ORDER,
-    SITE_PLANNING_WORK,
-    EliminationPlan,
-    greedy_plan,
-    planning_memory,
-)
 from solvers.engine.run import Run
-from solvers.engine.work import MILLISECOND
 from solvers.model.model import Array, Model
 from solvers.runtime.parallel import in_parallel
+from solvers.runtime.work import MILLISECOND
 
 # The bits of the largest table in a greedy order. Annealing can save many of them, but the wider orders of a large
 # model take too long to find.

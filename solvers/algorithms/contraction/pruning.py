@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from solvers.algorithms.exact.factor_graph import Restriction, factor_graph, factor_graph_memory, restricted
+from solvers.algorithms.contraction.factor_graph import Restriction, factor_graph, factor_graph_memory, restricted
 from solvers.engine.run import Run
-from solvers.engine.work import CHUNK, chunk_size
-from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.pruning import find_dependence, prune_labels
+from solvers.kernels.exact.factor_graph import FactorGraph
+from solvers.kernels.exact.pruning import find_dependence, prune_labels
 from solvers.model.build.cliques import MOST_FACTOR_SITES
 from solvers.model.model import Model, places_in_rows, starts_of
 from solvers.model.traits import grouped, table_entries
 from solvers.runtime.jit import F64, I32
+from solvers.runtime.work import CHUNK, chunk_size
 
 # Reading one site of one table entry, in units of work.
 _READ_WORK = 4

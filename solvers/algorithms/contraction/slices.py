@@ -12,8 +12,8 @@ from solvers.algorithms.contraction.planning import Planner
 from solvers.algorithms.contraction.trees import TreeSchedule
 from solvers.engine.extras import Ranking, probabilities, row_minima
 from solvers.engine.run import Run
-from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.node_tables import LOGS, MASSES, MINIMA
+from solvers.kernels.exact.factor_graph import FactorGraph
+from solvers.kernels.exact.node_tables import LOGS, MASSES, MINIMA
 from solvers.model.model import NO_F64
 from solvers.runtime.jit import F64, I32
 

@@ -1,7 +1,8 @@
 """Contraction trees as Python sees them: made from an elimination order, annealed, and sliced.
 
 Node i is site i's unary table. The cliques follow, then the blank leaves, then the steps. A blank leaf is a table of
-zeros that gives a site without cliques something to be combined with. See `solvers.kernels.rotations` for the terms.
+zeros that gives a site without cliques something to be combined with. See `solvers.kernels.exact.rotations` for the
+terms.
 """
 
 import copy
@@ -10,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.algorithms.exact.buckets import EliminationPlan
+from solvers.algorithms.contraction.buckets import EliminationPlan
 from solvers.engine.run import Run
-from solvers.engine.work import CHUNK
-from solvers.kernels.factor_graph import FactorGraph
-from solvers.kernels.rotations import (
+from solvers.kernels.exact.factor_graph import FactorGraph
+from solvers.kernels.exact.rotations import (
     ALLOWANCE_BITS,
     ENTRY_WORK,
     FIXED,
@@ -26,6 +26,7 @@ from solvers.kernels.rotations import (
 )
 from solvers.model.model import NO_I32, Array, places_in_rows
 from solvers.runtime.jit import F64, I32, U8
+from solvers.runtime.work import CHUNK
 
 # The groups of steps. Those of the second sum out sites ahead of a maximization, and must stay below all others.
 ORDINARY, SUMMED_FIRST = FIXED + 1, FIXED + 2

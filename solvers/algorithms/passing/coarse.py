@@ -7,13 +7,13 @@ import numpy as np
 
 from solvers.algorithms.passing.grid import GridNetwork, along_axes, grid_memory, grid_network, repels
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.layout import Generation, inherit, sum_rows
+from solvers.kernels.passing.layout import Generation, inherit, sum_rows
 from solvers.kernels.terms import UnaryCosts
 from solvers.model.build.graphs import plain_grid
 from solvers.model.model import NO_I64, Model
 from solvers.runtime.jit import F64, I32
 from solvers.runtime.lanes import LANES
+from solvers.runtime.work import chunk_size
 
 # A grid with fewer sites converges soon enough by itself.
 _FEWEST_SITES = 6000

@@ -26,14 +26,14 @@ from solvers.algorithms.passing.units import (
     scaling,
 )
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
 from solvers.kernels.convolve import reach
-from solvers.kernels.layout import Links, invert, load_weights
+from solvers.kernels.passing.layout import Links, invert, load_weights
+from solvers.kernels.passing.trws import Beliefs
 from solvers.kernels.terms import LINEAR, QUADRATIC, TABLE, Pairwise
-from solvers.kernels.trws import Beliefs
 from solvers.model.model import Model, fact
 from solvers.runtime.jit import I32, I64
 from solvers.runtime.lanes import LANES
+from solvers.runtime.work import chunk_size
 
 # With more cells than this per site, or a wider band of differences, another layout is faster.
 _MOST_CELLS_PER_SITE = 5

@@ -11,9 +11,9 @@ from solvers.algorithms.passing.sweeper import Sweeper, aligned
 from solvers.algorithms.passing.units import message_ceiling
 from solvers.engine.run import Run
 from solvers.kernels.convolve import reach
-from solvers.kernels.layout import Links, breadth_first
+from solvers.kernels.passing.layout import Links, breadth_first
+from solvers.kernels.passing.trws import DECODE, POLISH, SCRATCH_ROWS, SEND, Beliefs, SweepPlan, sweep
 from solvers.kernels.terms import LINEAR, QUADRATIC, Pairwise
-from solvers.kernels.trws import DECODE, POLISH, SCRATCH_ROWS, SEND, Beliefs, SweepPlan, sweep
 from solvers.model.model import Array, Model, starts_of
 from solvers.model.traits import cost_range
 from solvers.runtime.jit import I32, I64

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.layout import Links, link_nodes
-from solvers.kernels.trws import SweepPlan
+from solvers.kernels.passing.layout import Links, link_nodes
+from solvers.kernels.passing.trws import SweepPlan
 from solvers.model.traits import grouped
 from solvers.runtime.jit import I32, I64
 

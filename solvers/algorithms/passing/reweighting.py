@@ -18,11 +18,11 @@ from solvers.algorithms.replacing import take_if_lower, try_constant
 from solvers.engine.extras import EdgeMessages
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run, Stopped
-from solvers.engine.work import MILLISECOND, SECOND
 from solvers.errors import Refusal
 from solvers.model.model import Model, starts_of
 from solvers.model.traits import cost_range
 from solvers.runtime.jit import F64, I32
+from solvers.runtime.work import MILLISECOND, SECOND
 
 # The cuts with proposals may take this many bytes, or this share of what a cut of the whole model would. A proposal
 # that differs at more sites, as the first ones can, is taken whole or patch by patch.

@@ -1,4 +1,7 @@
-"""The layout for edge lists and sparse masks, with each site's labels in the lanes: see `solvers.kernels.trws_rows`."""
+"""The layout for edge lists and sparse masks, with each site's labels in the lanes.
+
+See `solvers.kernels.passing.trws_rows`.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +12,8 @@ from solvers.algorithms.passing.plan import schedule
 from solvers.algorithms.passing.sweeper import Sweeper, aligned
 from solvers.algorithms.passing.units import HIGHEST_COST, fits_shorts, scaling
 from solvers.engine.run import Run
-from solvers.kernels.layout import breadth_first
-from solvers.kernels.terms import POTTS, TABLE, Pairwise
-from solvers.kernels.trws_rows import (
+from solvers.kernels.passing.layout import breadth_first
+from solvers.kernels.passing.trws_rows import (
     ROWS_SCRATCH,
     RowLinks,
     RowState,
@@ -20,6 +22,7 @@ from solvers.kernels.trws_rows import (
     polish_rows,
     sweep_rows,
 )
+from solvers.kernels.terms import POTTS, TABLE, Pairwise
 from solvers.model.model import NO_I64, Array, Model, fact
 from solvers.runtime.jit import F32, I32, I64
 from solvers.runtime.lanes import LANES

@@ -32,12 +32,12 @@ import numpy as np
 
 from solvers.algorithms.passing.units import edge_range
 from solvers.engine.run import Run
-from solvers.engine.work import chunk_size
-from solvers.kernels.layout import gather_rows, load_costs, read_labeling
+from solvers.kernels.passing.layout import gather_rows, load_costs, read_labeling
 from solvers.model.model import Array, Model
 from solvers.runtime.jit import F64, I32, I64
 from solvers.runtime.parallel import in_chunks, in_parallel
 from solvers.runtime.shorts import LARGEST_SHORT
+from solvers.runtime.work import chunk_size
 
 Value = TypeVar("Value")
 
@@ -88,7 +88,7 @@ class Sweeper:
         raise NotImplementedError
 
     def send(self, forward: bool, decode: bool, kept: Array, start: int, stop: int) -> tuple[float, float]:
-        """The kernel's pass over a range of the order: see `solvers.kernels.trws.sweep`."""
+        """The kernel's pass over a range of the order: see `solvers.kernels.passing.trws.sweep`."""
         raise NotImplementedError
 
     def polish_range(self, start: int, stop: int) -> None:

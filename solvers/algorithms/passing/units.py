@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.kernels.layout import sum_weights
+from solvers.kernels.passing.layout import sum_weights
 from solvers.kernels.terms import COST_TYPES, TABLE, Pairwise
 from solvers.model.model import Array, Model, fact, spans, starts_of
 from solvers.model.traits import typical_cost

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.errors import Invalid, Reserve, unlimited
-from solvers.kernels.continuous import Observations
+from solvers.kernels.local.continuous import Observations
 from solvers.kernels.terms import COST_TYPES, POTTS, TABLE, Pairwise, Terms, UnaryCosts
 from solvers.model.build.cliques import NO_FACTORS, Cliques, indexed
 from solvers.model.build.costs import float_type

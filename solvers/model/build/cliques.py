@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.errors import Invalid, Refusal, TooLarge
-from solvers.kernels.graph import first_bad_scope, list_mates
+from solvers.kernels.model.graph import first_bad_scope, list_mates
 from solvers.kernels.terms import Factors
 from solvers.model.model import NO_F64, NO_I32, NO_I64, starts_of
 from solvers.model.traits import grouped

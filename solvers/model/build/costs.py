@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from solvers.errors import Invalid
-from solvers.kernels.checks import first_outside
+from solvers.kernels.model.checks import first_outside
 from solvers.kernels.terms import COST_TYPES
 from solvers.model.model import Array
 from solvers.runtime.parallel import in_chunks

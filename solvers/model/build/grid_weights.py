@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from solvers.kernels.contrast import byte_contrasts, squared_differences
+from solvers.kernels.model.contrast import byte_contrasts, squared_differences
 from solvers.model.model import Array
 from solvers.runtime.jit import F64
 from solvers.runtime.parallel import in_chunks

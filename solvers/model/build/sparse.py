@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.errors import Invalid, Reserve
-from solvers.kernels.sparse import add_products
+from solvers.kernels.model.sparse import add_products
 from solvers.model.build.costs import indices
 from solvers.model.model import Array, shape_text
 from solvers.runtime.jit import F64, I32

@@ -9,7 +9,7 @@ import codecs
 import numpy as np
 
 from solvers.errors import Invalid, Reserve, TooLarge, quoted, unlimited
-from solvers.kernels.text import find_token, read_numbers, walk_lists
+from solvers.kernels.model.text import find_token, read_numbers, walk_lists
 from solvers.model.build.assemble import NO_EVIDENCE, Evidence, assemble
 from solvers.model.build.cliques import Cliques, check_scopes
 from solvers.model.build.costs import BadEntry, Scale, indices, to_costs

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.errors import Invalid, Reserve, TooLarge
-from solvers.kernels.checks import first_outside
-from solvers.kernels.continuous import Observations
+from solvers.kernels.local.continuous import Observations
+from solvers.kernels.model.checks import first_outside
 from solvers.kernels.terms import COST_TYPES
 from solvers.model.build.costs import (
     LARGEST_WEIGHT,

@@ -5,9 +5,9 @@ import numpy as np
 from solvers.kernels.dense.gaussian import sum_pairs
 from solvers.model.dense.features import FeatureSpace
 from solvers.model.dense.filters import Block, Filtering, GaussianFilter, Pace, aligned_zeros, plane_length, zero_planes
-from solvers.model.model import CHUNK_WORK
 from solvers.runtime.jit import F32
 from solvers.runtime.lanes import LANES
+from solvers.runtime.work import chunk_size
 
 
 class PairFilter(GaussianFilter):
@@ -42,7 +42,7 @@ class _PairFiltering(Filtering):
 
         # The exponential takes about as long as 16 planes.
         work_per_group = len(scales) * (len(features) + len(source) + 16)
-        pace.in_parallel(filter_groups, len(scales) // LANES, 1 + CHUNK_WORK // work_per_group)
+        pace.in_parallel(filter_groups, len(scales) // LANES, chunk_size(work_per_group))
 
     def give(self, gain: float, block: Block) -> None:
         target = block.planes[:, block.column : block.column + block.stop - block.start]

@@ -1,1 +1,0 @@
-"""Exact methods for any model: elimination, reductions, and branch and bound by toulbar2."""

@@ -1,0 +1,1 @@
+"""Elimination, and the bound that proofs start from."""

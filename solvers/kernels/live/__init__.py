@@ -1,0 +1,1 @@
+"""Mending a kept solution where its model has changed."""

@@ -1,0 +1,1 @@
+"""Local search: one site moves at a time."""

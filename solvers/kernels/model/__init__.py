@@ -1,0 +1,1 @@
+"""Passes that build, check and describe a model."""
