@@ -3,7 +3,6 @@
 `requests` and `memory` need wrk. With TEST_POSTGRES_URL set (see `.ci/with-postgres`), `workers` uses Postgres.
 """
 
-import io
 import json
 import multiprocessing
 import os
@@ -130,9 +129,7 @@ def upload():
     costs = np.random.default_rng(0).random((1000, 1000, 125), np.float32)
     model = {"graph": {"type": "grid"}, "unary": {"costs": costs}, "pairwise": {"type": "potts", "weight": 0.1}}
     with service() as server, server.client() as http:
-        # httpx sends a file in chunks, but takes quadratic time over long bytes.
         files = multipart({"model": model})
-        files["array0"] = ("array0", io.BytesIO(files["array0"][1]))
         used, _ = peak_memory(server, lambda: post(http, files, "/v1/inspect"))
         row("Memory to take in and inspect a 500 MB volume", f"{used / 1e6:,.0f} MB")
         ours, theirs = multiprocessing.Pipe()

@@ -21,6 +21,7 @@ from solvers.model.model import Array, shape_text
 
 # The forms of `unary` besides a table: the key that selects each, and the others that go with it.
 _FORMS = {"observed": ("values", "sigma", "weights"), "labeling": ("confidence",), "features": ("coefficients",)}
+_FORM_OF_KEY = {key: form for form, others in _FORMS.items() for key in (form, *others)}
 _COUNTS_NOT_NAMES = 'A list of numbers in `labels` gives each site\'s count. Names are strings, such as "1".'
 
 
@@ -74,9 +75,11 @@ def _declared_labels(spec: ModelSpec, names: Names) -> Any:
 def _form_of(given: Unary) -> str | None:
     """The key that selects the form, or `None` for a table. Keys of other forms are refused."""
     present = [key for key, value in vars(given).items() if value is not None and value is not False]
+    if _FORM_OF_KEY.keys().isdisjoint(present):
+        return None
     form = next((key for key in present if key in _FORMS), None)
     for key in present:
-        owner = next((head for head, others in _FORMS.items() if key == head or key in others), None)
+        owner = _FORM_OF_KEY.get(key)
         if owner != form:
             if form is None:
                 raise Invalid(f"`{key}` goes with `{owner}`.", "/model/unary")
