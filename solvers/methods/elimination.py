@@ -187,6 +187,7 @@ def _has_few_entries(planner: Planner) -> bool:
 def _contraction(workload: _Workload, run: Run) -> SlicedContraction:
     schedule = _scheduled(workload, run)
     run.reserve(int(pass_memory(schedule, workload.both_ways)), "the tables of elimination")
+    run.check()
     return SlicedContraction(workload.planner.graph, schedule, workload.both_ways, run)
 
 

@@ -12,7 +12,7 @@ from solvers.algorithms.contraction.grids import hopeless_width
 from solvers.algorithms.contraction.planning import planner_of
 from solvers.algorithms.contraction.pruning import pruned, sparsest_graph
 from solvers.engine import driver
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stopped
 from solvers.errors import Invalid, TooLarge
 from solvers.methods.elimination import exact_cost
 from tests.support.oracle import Reference, random_model, solve, task_for
@@ -108,6 +108,15 @@ def test_annealing_finds_a_far_cheaper_tree_than_any_order():
     greedy = planner.best.work
     planner.improve(4, 1e10, Run())
     assert planner.best.work < greedy / 4
+
+
+def test_making_the_first_tree_can_be_stopped_and_taken_up_again():
+    chain = {"graph": {"type": "chain"}, "unary": {"costs": np.zeros((50, 2))}, "pairwise": {"type": "potts"}}
+    planner = planner_of(task_for(chain).named.model, Run())
+    with pytest.raises(Stopped):
+        planner.improve(1, 0, Run(cancelled=lambda: True))
+    planner.improve(1, 0, Run())
+    assert planner.best.width <= 2
 
 
 def test_zeros_settle_sites_and_flat_tables_lose_them():

@@ -113,7 +113,7 @@ class Planner:
         nodes = 2 * (len(plan.order) + len(self.graph.origins))
         # Up to five trees are alive at once: the greedy one, the best, and those being annealed.
         run.memory.check(nodes * (20 * plan.width + 400), "the elimination order")
-        self.order, self._greedy = plan, schedule_of(self.graph, plan, self._summed_first)
+        self.order, self._greedy = plan, schedule_of(self.graph, plan, run, self._summed_first)
         self._offer(self._greedy)
 
     def _offer(self, schedule: TreeSchedule) -> None:

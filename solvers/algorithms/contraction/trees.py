@@ -76,10 +76,11 @@ class TreeSchedule(NamedTuple):
         return float(sizes.sum() + both_ways * sizes[self.tree.children[self.steps]].min(axis=1).sum())
 
 
-def schedule_of(graph: FactorGraph, plan: EliminationPlan, summed_first: int = 0) -> TreeSchedule:
+def schedule_of(graph: FactorGraph, plan: EliminationPlan, run: Run, summed_first: int = 0) -> TreeSchedule:
     """Bucket elimination as a tree: a site's unary table takes in its bucket's inputs one by one, smallest first.
 
-    The first `summed_first` sites of the order make the group `SUMMED_FIRST`.
+    The first `summed_first` sites of the order make the group `SUMMED_FIRST`. A million sites take seconds, so the
+    clock is read between the stages.
     """
     sites, orders = len(plan.order), np.diff(graph.starts)
     ranks = np.empty(sites + 1, np.int32)
@@ -93,6 +94,7 @@ def schedule_of(graph: FactorGraph, plan: EliminationPlan, summed_first: int = 0
     scopes = np.full((leaves + count, int(widths.max()) + 2 + _SPARE_WIDTH), sites, np.int32)
     scopes[:sites, 0], scopes[leaves - len(alone) : leaves, 0] = np.arange(sites), alone
     scopes[sites + np.repeat(np.arange(len(orders)), orders), places_in_rows(orders)] = graph.sites
+    run.check()
     others = scopes[sites:leaves, : orders.max(initial=1)]
     sizes = np.concatenate([counts[:-1], counts[others].prod(axis=1), np.empty(count)])
 
@@ -101,11 +103,13 @@ def schedule_of(graph: FactorGraph, plan: EliminationPlan, summed_first: int = 0
     used = np.flatnonzero(leaf_buckets < sites)
     receivers = np.minimum.reduceat(ranks[plan.separators], plan.starts[senders])
     buckets = np.concatenate([leaf_buckets[used], receivers])
+    run.check()
     by_bucket = np.lexsort((np.concatenate([sizes[sites + used], plan.sizes[senders]]), buckets))
     buckets, steps = buckets[by_bucket], np.arange(leaves, leaves + count, dtype=np.int32)
     bucket_starts = np.searchsorted(buckets, np.arange(sites + 1))
     last_steps = steps[bucket_starts[1:] - 1]
 
+    run.check()
     children = np.full((len(scopes), 2), -1, np.int32)
     children[steps, 0] = steps - 1
     children[steps[bucket_starts[:-1]], 0] = plan.order
@@ -113,7 +117,9 @@ def schedule_of(graph: FactorGraph, plan: EliminationPlan, summed_first: int = 0
     taken_out = np.full(count, sites, np.int32)
     taken_out[last_steps - leaves] = plan.order
     tree = Tree(counts, children, scopes, sizes, np.zeros(len(scopes)))
+    run.check()
     measure(tree, steps, taken_out, np.zeros(sites + 1, np.int64))
+    run.check()
     groups = np.full(len(scopes), FIXED, np.uint8)
     groups[steps] = np.where(buckets < summed_first, SUMMED_FIRST, ORDINARY)
     roots = np.concatenate([last_steps[widths == 0], sites + np.flatnonzero(orders == 0)]).astype(np.int32)
@@ -125,7 +131,8 @@ def _tidied(schedule: TreeSchedule) -> TreeSchedule:
     scopes, filler = schedule.tree.scopes, len(schedule.tree.counts) - 1
     scopes[np.logical_or.accumulate(scopes == filler, axis=1)] = filler
     scopes.sort(axis=1)
-    waiting, steps = np.resize(schedule.roots, len(scopes)), np.empty_like(schedule.steps)
+    waiting, steps = np.empty(len(scopes), np.int32), np.empty_like(schedule.steps)
+    waiting[: len(schedule.roots)] = schedule.roots
     list_steps(schedule.tree.children, waiting, len(schedule.roots), steps)
     return schedule._replace(steps=steps)
 
