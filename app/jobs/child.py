@@ -123,7 +123,9 @@ def _patiently(action: Callable[[], Value], may_give_up: Callable[[], bool] = la
         try:
             return action()
         except StorageError as error:
-            _log.warning("The job storage failed", extra=fields(error=str(error)))
+            # One failure is no outage: deleting a job can take its folder away in the middle of a write.
+            level = logging.INFO if pause == _FIRST_PAUSE else logging.WARNING
+            _log.log(level, "The job storage failed", extra=fields(error=str(error)))
             if time.monotonic() > deadline and may_give_up():
                 raise Internal("The job storage stayed away or full. The worker's log has the cause.") from None
         time.sleep(pause)

@@ -191,7 +191,9 @@ class Storage:
     def remove(self, folder: str) -> None:
         with _translated_errors():
             if self._root:
-                # The store would not see a file that a killed process left half written.
+                # The store would not see a file that a killed process left half written. The first try fails if the
+                # job's process adds or renames its result meanwhile.
+                shutil.rmtree(self._root / folder, ignore_errors=True)
                 with suppress(FileNotFoundError):
                     shutil.rmtree(self._root / folder)
             elif paths := [found["path"] for found in self._store.list(folder).collect()]:
