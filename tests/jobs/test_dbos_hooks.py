@@ -22,11 +22,12 @@ def dbos_log():
 
 
 def test_slots_counts_and_the_log_filter(tmp_path, dbos_log):
-    url, may_end = f"sqlite:///{tmp_path}/jobs.sqlite", threading.Event()
+    url, may_end, started = f"sqlite:///{tmp_path}/jobs.sqlite", threading.Event(), []
     dbos = DBOS(config={"name": "test", "system_database_url": url, "application_version": "1"})
 
     @DBOS.workflow(name="wait")
     def wait():
+        started.append(DBOS.workflow_id)
         may_end.wait()
 
     listen_with_own_slots(dbos, "queue", slots=2, poll_seconds=0.01)
@@ -38,6 +39,8 @@ def test_slots_counts_and_the_log_filter(tmp_path, dbos_log):
         client.register_queue("queue", worker_concurrency=5)
         jobs = [client.enqueue({"workflow_name": "wait", "queue_name": "queue"}).workflow_id for _ in range(3)]
         eventually(lambda: count_unfinished(engine) == {"PENDING": 2, "ENQUEUED": 1}, 10)
+        # A workflow is PENDING from when it is claimed, a little before it starts.
+        eventually(lambda: len(started) == 2, 10)
 
         dbos_log.clear()
         cancelled, deleted = (job for job in jobs if DBOS.get_workflow_status(job).status == "PENDING")
