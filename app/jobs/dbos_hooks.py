@@ -27,9 +27,12 @@ def count_unfinished(engine: sa.Engine) -> Counter[str]:
 
 
 def is_news(record: logging.LogRecord) -> bool:
-    """A filter for DBOS's log. It complains when a job is cancelled or deleted as it ends, which callers may do."""
+    """A filter for DBOS's log. It complains when a job is cancelled or deleted under it, which callers may do."""
     taken_away = (dbos_error.DBOSNonExistentWorkflowError, dbos_error.DBOSAwaitedWorkflowCancelledError)
     if record.exc_info and isinstance(record.exc_info[1], taken_away):
+        return False
+    # The job was deleted between being claimed and starting.
+    if record.getMessage().endswith("Workflow status not found"):
         return False
     # Within a workflow it warns only of that, and of an outage, which the ledger logs too.
     return record.levelno != logging.WARNING or DBOS.workflow_id is None

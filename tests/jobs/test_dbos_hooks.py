@@ -6,6 +6,7 @@ import threading
 import pytest
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient
+from dbos.error import DBOSRecoveryError
 
 from app.jobs.dbos_hooks import count_unfinished, is_news, listen_with_own_slots
 from tests.support.servers import eventually
@@ -49,6 +50,10 @@ def test_slots_counts_and_the_log_filter(tmp_path, dbos_log):
         may_end.set()
         eventually(lambda: len(dbos_log) >= 4, 10)
         assert [record.getMessage() for record, shown in dbos_log if shown] == []
+
+        unstarted = DBOSRecoveryError(deleted, "Workflow status not found")
+        logging.getLogger("dbos").error(f"Error executing workflow {deleted}: {unstarted}")
+        assert not dbos_log[-1][1]
 
         logging.getLogger("dbos").warning("Something else")
         assert dbos_log[-1][1]
