@@ -6,7 +6,7 @@ import threading
 import pytest
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient
-from dbos.error import DBOSRecoveryError
+from dbos._error import DBOSRecoveryError
 
 from app.jobs.dbos_hooks import count_unfinished, is_news, listen_with_own_slots
 from tests.support.servers import eventually
