@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.algorithms.flows import NODE_BYTES, FlowNetwork
+from solvers.algorithms.gathering import typical_reach
 from solvers.engine.run import Run
 from solvers.kernels.cuts.maxflow import Arcs, Preflow
 from solvers.kernels.cuts.move_network import (
     Move,
     build_move,
+    build_potts_move,
     keep_takers,
     list_arcs,
     pair_halves,
@@ -18,7 +20,7 @@ from solvers.kernels.cuts.move_network import (
     save_tilts,
 )
 from solvers.model.model import NO_I32, NO_I64, Array, Model, fact
-from solvers.model.traits import grouped
+from solvers.model.traits import grouped, is_potts
 from solvers.runtime.jit import F32, F64, I32
 from solvers.runtime.parallel import in_chunks
 from solvers.runtime.work import chunk_size
@@ -59,7 +61,7 @@ def cut_memory(model: Model) -> int:
     """
     arcs = 2 * edge_numbers(model)
     if model.offsets:
-        return (NODE_BYTES + 5) * model.sites + 8 * arcs + 2 * _reach(model) * (12 + 8 * arcs // model.sites)
+        return (NODE_BYTES + 5) * model.sites + 8 * arcs + 2 * typical_reach(model) * (12 + 8 * arcs // model.sites)
     return (NODE_BYTES + 17) * model.sites + 12 * arcs
 
 
@@ -75,15 +77,6 @@ def _twins(model: Model) -> I32:
     return twins
 
 
-@fact
-def _reach(model: Model) -> int:
-    """How far apart the numbers of neighbours are."""
-    if model.offsets:
-        return int(np.abs(model.terms.graph.steps).max())
-    sample = model.ends[:: 1 + model.edge_count // 4096]
-    return int(np.abs(sample[:, 0] - sample[:, 1]).mean()) if model.edge_count else 0
-
-
 def _aligned(count: int) -> F64:
     """Room for arcs, placed so that the eight of a node share one cache line."""
     spare = np.empty(count + _CACHE_LINE // 8)
@@ -95,7 +88,7 @@ def _all_arcs(model: Model, move: Move) -> tuple[Move, Arcs]:
     graph = model.terms.graph
     if model.offsets:
         steps = np.outer(graph.steps, (1, -1)).reshape(-1)
-        return move._replace(margin=_reach(model)), Arcs(steps, _NO_U32, _NO_U32, _NO_U32)
+        return move._replace(margin=typical_reach(model)), Arcs(steps, _NO_U32, _NO_U32, _NO_U32)
     return move, Arcs(
         NO_I64, graph.starts.astype(np.uint32), graph.neighbours.view(np.uint32), move.twins.view(np.uint32)
     )
@@ -140,9 +133,10 @@ class Cut:
         flow = Preflow(_aligned(nodes * width or len(arcs.heads)), np.empty(nodes), np.empty(nodes, np.int32))
         for first in (0, nodes - margin):
             flow.excess[first : first + margin] = flow.residual[first * width : (first + margin) * width] = 0
-        run.in_parallel(partial(build_move, self.terms, self.move, arcs, flow, *kept), self.count, self._chunk)
+        build = build_potts_move if is_potts(model) else build_move
+        run.in_parallel(partial(build, self.terms, self.move, arcs, flow, *kept), self.count, self._chunk)
         work = 2 * model.sites + _site_work(model) * self.count
-        self.network = FlowNetwork(arcs, flow, margin, _reach(model) * self.count // model.sites, work)
+        self.network = FlowNetwork(arcs, flow, margin, typical_reach(model) * self.count // model.sites, work)
 
     def _lay_out(self, model: Model, run: Run, move: Move) -> tuple[Move, Arcs, int]:
         """Just the sites that have a choice, unless they have over half of all arcs: the whole graph needs no list."""

@@ -7,13 +7,15 @@ import numpy as np
 
 from solvers.algorithms.cuts import NO_KEPT_FLOW, Cut, KeptFlow, cut_memory, edge_numbers, shared_chunk
 from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.replacing import take_if_lower
 from solvers.engine.run import Run
 from solvers.kernels.cuts.move_network import rebase_tilts
-from solvers.kernels.cuts.moves import flag_hopeful, offer_label
+from solvers.kernels.cuts.moves import flag_hopeful, measure_pulls, offer_label
 from solvers.kernels.terms import LINEAR, POTTS
 from solvers.model.model import Model, fact
 from solvers.model.scale import ordinary_cost
-from solvers.runtime.jit import I32
+from solvers.model.traits import is_potts
+from solvers.runtime.jit import F32, I32
 from solvers.runtime.parallel import in_chunks
 from solvers.runtime.work import chunk_size
 
@@ -23,6 +25,8 @@ CutMaker = Callable[[Model, Run, I32, I32, KeptFlow], Cut]
 _WIDEST_KEPT = 2.0**14
 # The work of offering a site a label, and of changing its label, for each of its cliques.
 _OFFER_WORK, _CHANGE_WORK = 2, 12
+# From this share of the sites on, counting the whole energy afresh is quicker than following the changes.
+_MANY_CHANGES = 0.05
 
 
 def kept_flows_memory(model: Model) -> int:
@@ -31,7 +35,7 @@ def kept_flows_memory(model: Model) -> int:
 
 def expansions_memory(model: Model, keeps_flows: bool = True) -> int:
     """Beside the incumbent's own."""
-    return cut_memory(model) + 4 * model.sites + keeps_flows * kept_flows_memory(model)
+    return cut_memory(model) + 8 * model.sites + keeps_flows * kept_flows_memory(model)
 
 
 @fact
@@ -43,7 +47,6 @@ def is_metric(model: Model) -> bool:
     return bool(min(pairwise.weight, model.terms.graph.weights.min(initial=0)) >= 0)
 
 
-@fact
 def _swing(model: Model) -> float:
     """The most by which two costs of an edge of weight 1 can differ."""
     if not model.edge_count:
@@ -51,6 +54,14 @@ def _swing(model: Model) -> float:
     if len(model.terms.pairwise.table_starts) or model.shared_costs.max() == np.inf:
         return np.inf
     return float(np.ptp(model.shared_costs))
+
+
+def _pulls(model: Model, run: Run) -> F32:
+    """See `measure_pulls`."""
+    pulls = np.empty(model.sites, np.float32)
+    chunk = shared_chunk(model.sites, 2 + 4 * model.edge_count // model.sites)
+    run.in_parallel(partial(measure_pulls, model.terms.graph, _swing(model), pulls), model.sites, chunk)
+    return pulls
 
 
 class Expansions:
@@ -64,6 +75,7 @@ class Expansions:
 
     def __init__(self, best: Incumbent, keeps_flows: bool = True) -> None:
         self.best, self.work, self._keeps_flows = best, 0, keeps_flows
+        self._pulls = _pulls(best.model, best.run)
         # Each label's flow, as (labels, edge numbers). Where sites hold a label, no flow is the right one for it.
         self._tilts = np.zeros((best.model.labels, keeps_flows * edge_numbers(best.model)), np.float32)
         self._has_flow = 2 * np.bincount(best.labeling, minlength=best.model.labels) > best.model.sites
@@ -106,7 +118,7 @@ class Expansions:
     def _rebase_flows(self) -> None:
         """Makes the flows fit the labeling that a move has left. Only Potts edges have one room for all labels."""
         model, labeling = self.best.model, self.best.labeling
-        if not self._keeps_flows or model.terms.pairwise.kind != POTTS or not is_metric(model):
+        if not self._keeps_flows or not is_potts(model) or not is_metric(model):
             return
         moved = np.flatnonzero(labeling != self._seen).astype(np.int32)
         offered = np.flatnonzero(self._has_flow).astype(np.int32)
@@ -115,7 +127,13 @@ class Expansions:
 
     def _move(self, label: int) -> int:
         mix = self._best_mix(label, self._proposal(label))
-        return 0 if mix is None else self.best.take_patches(mix)
+        if mix is None:
+            return 0
+        changed = int(np.count_nonzero(mix != self.best.labeling))
+        # Every patch of an exact cut gains, so they need not be weighed one by one.
+        if changed > _MANY_CHANGES * len(mix) and is_metric(self.best.model) and take_if_lower(self.best, mix):
+            return changed
+        return self.best.take_patches(mix)
 
     def _best_mix(self, label: int, proposal: I32, kind: CutMaker = Cut) -> I32 | None:
         model, run = self.best.model, self.best.run
@@ -134,11 +152,13 @@ class Expansions:
         Unless it `is_final`, the caller may add sites, so none is left out because a neighbour was.
         """
         model, run, labeling = self.best.model, self.best.run, self.best.labeling
-        proposal, chunk = np.empty_like(labeling), shared_chunk(model.sites, 16 + 8 * model.edge_count // model.sites)
-        run.in_parallel(partial(offer_label, model.terms, labeling, label, _swing(model), proposal), model.sites, chunk)
-        if is_final and (model.terms.pairwise.kind != POTTS or len(model.terms.pairwise.table_starts)):
-            # The swing is then only a rough bound on what an edge gives back.
+        proposal = np.empty_like(labeling)
+        offer = partial(offer_label, model.terms.unary, labeling, label, self._pulls, proposal)
+        run.in_parallel(offer, model.sites, shared_chunk(model.sites, _OFFER_WORK))
+        if is_final and not is_potts(model):
+            # A site's pull is then only a rough bound on what its edges give back.
             hopeful = np.empty(model.sites, np.uint8)
+            chunk = shared_chunk(model.sites, 16 + 8 * model.edge_count // model.sites)
             run.in_parallel(partial(flag_hopeful, model.terms, labeling, proposal, hopeful), model.sites, chunk)
             np.copyto(proposal, labeling, where=hopeful == 0)
         return proposal

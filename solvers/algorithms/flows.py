@@ -1,27 +1,25 @@
 """A flow network that can be changed and solved again, and the order in which its parts are solved."""
 
-import itertools
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from solvers.engine.run import Run
-from solvers.kernels.cuts.maxflow import Arcs, Preflow, Wave, discharge, measure_heights, spend_infinities, start_wave
+from solvers.kernels.cuts.maxflow import Arcs, Preflow, Wave, advance_wave, spend_infinities, start_wave
 from solvers.runtime.parallel import in_parallel
+from solvers.runtime.work import chunk_size
 
-# Bytes per node: its excess and height, and its place in the three lists of a `Wave`.
-NODE_BYTES = 24
+# Bytes per node: its excess and height, and its place in the two lists of a `Wave`.
+NODE_BYTES = 20
 # Smaller tiles do not pay for the calls from Python and for the flow that crosses them, and larger ones leave cache.
-_FEWEST_TILE_ARCS, _MOST_TILE_ARCS = 80_000, 800_000
+_FEWEST_TILE_ARCS, _MOST_TILE_ARCS = 50_000, 800_000
+# Within those limits there are this many, so that threads share them evenly although their work differs.
+_USUAL_TILES = 4
 # A tile is at least this many arcs deep, or most of its flow would want to leave it.
-_TILE_DEPTH = 20
-# Halves have only one border, so they pay from this depth on. Most volumes are too shallow for any other tiles.
-_HALF_DEPTH = 8
-# With more arcs to a node, so much flow crosses that border that the whole does the halves' work again.
-_HALF_DEGREE = 10
+_TILE_DEPTH = 8
 # After this many rounds every node is woken, which brings back the time bound of plain push and relabel.
-_FRUGAL_ROUNDS = 40
+_FRUGAL_ROUNDS = 60
 # The work of one round for each node that is awake, and for each of its arcs.
 _NODE_WORK, _ARC_WORK = 16, 3
 
@@ -55,28 +53,21 @@ class FlowNetwork:
         The second tiling straddles the borders of the first, and halves take the long ways still on two threads.
         """
         size, arcs = self.size, len(self.flow.residual)
-        tile_arcs = min(max(arcs // 4, _FEWEST_TILE_ARCS), _MOST_TILE_ARCS)
-        tiles = min(round(arcs / tile_arcs), size // max(1, _TILE_DEPTH * self.reach))
-        halves = [0, size // 2, size]
-        if tiles < 2:
-            has_halves = 2 * _FEWEST_TILE_ARCS <= arcs <= _HALF_DEGREE * size and size >= 2 * _HALF_DEPTH * self.reach
-            return [halves, [0, size]] if has_halves else [[0, size]]
+        deep_enough = size // max(1, _TILE_DEPTH * self.reach)
+        tiles = min(max(_USUAL_TILES, arcs // _MOST_TILE_ARCS), arcs // _FEWEST_TILE_ARCS, deep_enough) // 2 * 2
+        if not tiles:
+            return [[0, size]]
         marks = [size * mark // (2 * tiles) for mark in range(2 * tiles + 1)]
-        first, straddling = marks[::2], [0, *marks[1::2], size]
-        return [first, straddling, halves, [0, size]] if tiles > 2 else [first, straddling, [0, size]]
+        first, straddling, halves = marks[::2], [0, *marks[1::2], size], [0, size // 2, size]
+        return [first, straddling, halves, [0, size]] if tiles > _USUAL_TILES else [first, straddling, [0, size]]
 
     def _saturate(self, run: Run, borders: list[int], tile: int) -> int:
         """Moves all the flow that can move within a tile, and returns the work done."""
         arcs, flow, size = self.arcs, self.flow, borders[tile + 1] - borders[tile]
-        awake, queue = np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint32)
-        wave = Wave(self.margin + borders[tile], size, awake, queue, np.empty(size + 1, np.float32))
-        count, visits = start_wave(arcs, flow, wave), 0
-        for rounds in itertools.count():
-            count, queued = measure_heights(arcs, flow, wave, count, rounds >= _FRUGAL_ROUNDS)
-            visits += count
-            if not queued:
-                break
+        wave = Wave(self.margin + borders[tile], size, np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint32))
+        visit_work = _NODE_WORK + _ARC_WORK * len(flow.residual) // (len(flow.excess) + 1)
+        state = start_wave(arcs, flow, wave)
+        while not state.is_over:
             run.check()
-            count = discharge(arcs, flow, wave, count, queued)
-            run.check()
-        return 2 * size + visits * (_NODE_WORK + _ARC_WORK * len(flow.residual) // (len(flow.excess) + 1))
+            state = advance_wave(arcs, flow, wave, state, _FRUGAL_ROUNDS, state.visits + chunk_size(visit_work))
+        return 2 * size + state.visits * visit_work

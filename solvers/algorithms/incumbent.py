@@ -59,6 +59,11 @@ class Incumbent:
             self.tally, self._largest_sum = self.model.tally(self.labeling), 0.0
         return changed
 
+    def become(self, other: "Incumbent") -> None:
+        """Takes over the labeling of another on the same model."""
+        self.labeling[:], self.stale[:] = other.labeling, other.stale
+        self.tally, self._largest_sum = other.tally, other._largest_sum
+
     def descend(self, move: Callable[[], int]) -> Steps:
         """Repeats the move until it changes nothing."""
         yield self.progress(0, 0)

@@ -8,32 +8,15 @@ import numpy as np
 from solvers.algorithms.cuts import SavingCut
 from solvers.algorithms.expansions import Expansions
 from solvers.algorithms.incumbent import Incumbent
-from solvers.engine.run import Run
 from solvers.kernels.cuts.moves import add_removal_losses
-from solvers.kernels.terms import COST_TYPES
 from solvers.model.label_costs import LabelCosts
-from solvers.model.model import Array, Model
+from solvers.model.model import Array
 from solvers.runtime.jit import F64, I32
 from solvers.runtime.work import chunk_size
 
 # Stands for an infinite label cost in a cut and in a difference. It is above any finite energy.
 _FORBIDDING = 1e290
 _NO_MASK = np.empty(0, np.uint8)
-
-
-def frugal_start(model: Model, run: Run) -> Incumbent:
-    """The run's labeling, or else the first label wherever it is allowed.
-
-    A move can bring in a label alone, but can drop one only if a single other label takes all of its sites. So it is
-    better to start with few labels than with each site's cheapest.
-    """
-    if run.initial is not None:
-        return Incumbent(model, run)
-    unary = model.terms.unary
-    # Costs or logits, only a forbidden label's is infinite.
-    allowed = np.isfinite(unary.data.view(COST_TYPES[unary.cost_type])[model.label_starts[:-1]])
-    start = Incumbent(model, run, np.where(allowed, np.int32(0), model.first_guess()))
-    return start if start.energy < np.inf else Incumbent(model, run)
 
 
 class LabelCostExpansions(Expansions):
@@ -98,6 +81,6 @@ class LabelCostExpansions(Expansions):
         if math.fsum([rival.energy, -best.energy, *self._costs[in_use], *-self._costs[self._in_use]]) >= 0:
             return 0
         changed = int(np.count_nonzero(mix != best.labeling))
-        best.labeling[:], best.tally, best.stale = mix, rival.tally, rival.stale
+        best.become(rival)
         self._in_use = in_use
         return changed

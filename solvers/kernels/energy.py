@@ -80,9 +80,12 @@ def tally_site(terms: Terms, labeling: I32, site: int, label: int, sign: float, 
     tally = tallied(tally, unary_cost(unary, site, label), sign)
     # A named potential costs nothing between equal labels, which is most edges of a picture.
     free_label = label if pairwise.kind != TABLE and len(pairwise.table_starts) == 0 else UNCOMMITTED
-    for slot in range(slots(graph, site)):
+    # On a grid, a site is first in the edges of its even slots.
+    for slot in range(0, slots(graph, site), 2 if once and len(graph.steps) else 1):
         other, edge, weight, first = link(graph, site, slot)
-        if other >= 0 and (first or not once) and labeling[other] != free_label and labeling[other] != UNCOMMITTED:
+        if other < 0 or labeling[np.uint64(other)] == free_label:
+            continue
+        if (first or not once) and labeling[other] != UNCOMMITTED:
             start, own, others = edge_layout(unary, pairwise, site, other, edge, first)
             cost = pairwise.tables[start + own * label + others * labeling[other]]
             tally = tallied(tally, weighted(weight, cost), sign)

@@ -150,7 +150,7 @@ def unary_row(unary: UnaryCosts, site: int, scratch: F64) -> F64:
 
 @inline
 def unary_cost(unary: UnaryCosts, site: int, label: int) -> float:
-    index, sign = label_range(unary, site)[0] + label, -1.0 if unary.negated else 1.0
+    index, sign = np.uint64(label_range(unary, site)[0] + label), -1.0 if unary.negated else 1.0
     if unary.cost_type == 0:
         return sign * float(viewed(unary.data, np.float64)[index])
     if unary.cost_type == 1:
@@ -167,22 +167,44 @@ def slots(graph: Graph, site: int) -> int:
     """How many values of `slot` to try with `link`."""
     if len(graph.steps):
         return 2 * len(graph.steps)
-    return int(graph.starts[site + 1] - graph.starts[site])
+    return int(graph.starts[np.uint64(site + 1)] - graph.starts[np.uint64(site)])
+
+
+@inline
+def _listed_link(graph: Graph, site: int, slot: int) -> tuple[int, int, float, bool]:
+    position = np.uint64(graph.starts[np.uint64(site)] + slot)
+    half = int(np.int64(graph.halves[position]))
+    return int(np.int64(graph.neighbours[position])), half >> 1, graph.weights[np.uint64(half >> 1)], half & 1 == 0
 
 
 @inline
 def link(graph: Graph, site: int, slot: int) -> tuple[int, int, float, bool]:
     """The neighbour (-1 for an empty slot), the edge's number, its weight, and whether `site` is its first site."""
     if len(graph.steps) == 0:
-        half = graph.halves[graph.starts[site] + slot]
-        return graph.neighbours[graph.starts[site] + slot], half >> 1, graph.weights[half >> 1], half & 1 == 0
-    if not (graph.links[site] >> slot) & 1:
+        return _listed_link(graph, site, slot)
+    if not (graph.links[np.uint64(site)] >> slot) & 1:
         return -1, 0, 0.0, False
-    direction, forward = slot >> 1, slot & 1 == 0
-    other = site + graph.steps[direction] if forward else site - graph.steps[direction]
+    step, forward = graph.steps[np.uint64(slot >> 1)], slot & 1 == 0
+    other = site + step if forward else site - step
     first = site if forward else other
-    weight = graph.weights[first * graph.weights_per_site + direction]
-    return other, first * len(graph.steps) + direction, weight, forward
+    weight = graph.weights[np.uint64(first * graph.weights_per_site + (slot >> 1))]
+    return other, first * len(graph.steps) + (slot >> 1), weight, forward
+
+
+@inline
+def link_or_loop(graph: Graph, width: int, site: int, slot: int) -> tuple[int, int, float]:
+    """`link` for loops without branches: an empty slot has an edge of weight 0 from the site to itself.
+
+    `width` is a grid's number of slots, or 0. Where that is a constant, a loop over them unrolls. The graph must have
+    an edge.
+    """
+    if not width:
+        return _listed_link(graph, site, slot)[:3]
+    present = np.int64(graph.links[np.uint64(site)] >> slot) & 1
+    step = graph.steps[np.uint64(slot >> 1)] & -present
+    first, other = (site - step, site - step) if slot & 1 else (site, site + step)
+    weight = graph.weights[np.uint64((first * graph.weights_per_site + (slot >> 1)) & -present)]
+    return other, first * (width >> 1) + (slot >> 1), weight * present
 
 
 @inline

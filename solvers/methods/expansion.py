@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from solvers.algorithms.cuts import SavingCut, cut_memory
 from solvers.algorithms.expansions import Expansions, expansions_memory, kept_flows_memory
+from solvers.algorithms.gathering import on_gathered_copy
 from solvers.algorithms.incumbent import Incumbent
-from solvers.algorithms.label_cost_moves import LabelCostExpansions, frugal_start
+from solvers.algorithms.label_cost_moves import LabelCostExpansions
+from solvers.algorithms.replacing import frugal_start
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.solver import Solver
@@ -37,6 +39,9 @@ class Expansion(Solver):
         return incumbent + expansions_memory(model, keeps_flows=False) + max(0, hubs)
 
     def steps(self, model: Model, run: Run) -> Steps:
+        return on_gathered_copy(model, run, lambda each: self._moves(each, run), needed=kept_flows_memory(model))
+
+    def _moves(self, model: Model, run: Run) -> Steps:
         term = model.global_term(LabelCosts)
         best = frugal_start(model, run) if term else Incumbent(model, run)
         keeps_flows = kept_flows_memory(model) <= run.memory.available

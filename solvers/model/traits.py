@@ -8,6 +8,7 @@ import numpy as np
 from solvers.kernels.model.checks import sample_spreads, survey
 from solvers.kernels.model.graph import colour_greedily, group_by
 from solvers.kernels.model.tables import write_tables
+from solvers.kernels.terms import POTTS
 from solvers.model.model import Model, fact
 from solvers.model.scale import ordinary_cost
 from solvers.runtime.jit import F64, I32, I64
@@ -52,6 +53,12 @@ def typical_cost(model: Model) -> float:
         if len(found := sample[(sample > 0) & (sample < _LARGEST_TYPICAL * ordinary_cost(model))]):
             return float(np.median(found))
     return ordinary_cost(model)
+
+
+def is_potts(model: Model) -> bool:
+    """Whether it has edges, and all of them have the Potts potential."""
+    pairwise = model.terms.pairwise
+    return model.edge_count > 0 and pairwise.kind == POTTS and not len(pairwise.table_starts)
 
 
 @fact

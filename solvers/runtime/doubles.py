@@ -8,28 +8,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from solvers.runtime.vectors import NO_NAN, VectorKind, address, filled, intrinsic
+from solvers.runtime.vectors import NO_NAN, VectorKind, filled, intrinsic, load_and_store
 
 DOUBLES = 8
 _doubles = VectorKind("doubles", ir.DoubleType(), DOUBLES)
 _VECTOR = _doubles.vector
-
-
-@intrinsic
-def load(_: Any, array: Any, start: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(address(context, builder, array, args[0], args[1], _VECTOR), align=8)
-
-    return _doubles(array, types.intp), generate
-
-
-@intrinsic
-def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], address(context, builder, array, args[0], args[1], _VECTOR), align=8)
-        return context.get_dummy_value()
-
-    return types.none(array, types.intp, _doubles), generate
+load, store = load_and_store(_doubles, alignment=8)
 
 
 @intrinsic

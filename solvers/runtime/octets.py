@@ -8,35 +8,19 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from solvers.runtime.lanes import LANES, LANES_KIND
-from solvers.runtime.vectors import INDEX, VectorKind, address, filled, intrinsic, picked
+from solvers.runtime.vectors import INDEX, VectorKind, address, filled, intrinsic, load_and_store, picked
 
 OCTET = 8
 _octet = VectorKind("octet", ir.FloatType(), OCTET)
 _OCTET_VECTOR, _LANE_VECTOR = _octet.vector, LANES_KIND.vector
+load_octet, store_octet = load_and_store(_octet, alignment=4)
 
 
 @intrinsic
 def zero_octet(_: Any) -> Any:
     return _octet(), lambda context, builder, signature, args: _OCTET_VECTOR([0.0] * OCTET)
-
-
-@intrinsic
-def load_octet(_: Any, array: Any, position: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
-
-    return _octet(array, types.intp), generate
-
-
-@intrinsic
-def store_octet(_: Any, array: Any, position: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], address(context, builder, array, args[0], args[1], _OCTET_VECTOR), align=4)
-
-    return types.none(array, types.intp, _octet), generate
 
 
 @intrinsic
@@ -62,21 +46,6 @@ def stream_lanes(_: Any, array: Any, position: Any, value: Any) -> Any:
         store.set_metadata("nontemporal", builder.module.add_metadata([INDEX(1)]))
 
     return types.none(array, types.intp, value), generate
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
-    """Starts loading an entry into the cache. The position may lie outside the array."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        function_type = ir.FunctionType(ir.VoidType(), [pointer.type, INDEX, INDEX, INDEX])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, into_all_levels, of_data = INDEX(0), INDEX(3), INDEX(1)
-        builder.call(function, [pointer, for_reading, into_all_levels, of_data])
-
-    return types.none(array, types.intp), generate
 
 
 # Both turns transpose 128 numbers in 8 vectors. Interleaving the first 64 with the last 64 rotates the 7 bits of each

@@ -54,3 +54,23 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, position: A
         for index in (position, builder.add(position, position.type(vector_type.count - 1))):
             cgutils.do_boundscheck(context, builder, index, whole.nitems)
     return builder.bitcast(builder.gep(whole.data, [position]), vector_type.as_pointer())
+
+
+def load_and_store(kind: VectorKind, alignment: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`load(array, position)` and `store(array, position, vector)`, for vectors that start at any entry."""
+
+    @intrinsic
+    def load(_: Any, array: Any, position: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(address(context, builder, array, args[0], args[1], kind.vector), align=alignment)
+
+        return kind(array, types.intp), generate
+
+    @intrinsic
+    def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            builder.store(args[2], address(context, builder, array, args[0], args[1], kind.vector), align=alignment)
+
+        return types.none(array, types.intp, kind), generate
+
+    return load, store

@@ -10,14 +10,13 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import NamedTuple
 
 from solvers.algorithms.expansions import Expansions, expansions_memory, is_metric
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, reweighting_memory
 from solvers.algorithms.passing.units import edge_range, typical_unary
 from solvers.algorithms.patience import NEGLIGIBLE_GAIN, WORTHWHILE_PACE, Patience
-from solvers.algorithms.replacing import GatheredCopy, gathered_memory, is_scattered, try_constant
+from solvers.algorithms.replacing import frugal_start
 from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.stages import stage
@@ -39,9 +38,6 @@ _CRAWLING_GAP = 0.015
 _EXPECTED_GAIN = 0.3
 # Fewer iterations tell little about how fast the gap falls.
 _LEAST_WATCHED = 4
-# From a constant labeling, a cycle after the second is expected to gain this share of what the one before it did.
-# More would spend whole cycles on confirming that nothing is left.
-_LATE_GAIN = 0.15
 
 
 def smooths(model: Model) -> bool:
@@ -52,7 +48,7 @@ def smooths(model: Model) -> bool:
     return pairwise.kind != TABLE or bool((model.shared_costs[:: model.labels + 1] == edges.low).all())
 
 
-def _expansion_goes_first(model: Model) -> bool:
+def expansion_goes_first(model: Model) -> bool:
     edges = edge_range(model)
     strength = 2 * model.edge_count / model.sites * edges.strong * edges.spread
     if model.terms.pairwise.kind != POTTS or not is_metric(model):
@@ -65,25 +61,19 @@ def _worthwhile_share(work: float) -> float:
     return max(NEGLIGIBLE_GAIN, WORTHWHILE_PACE * work)
 
 
-class _ExpansionPlan(NamedTuple):
-    memory: int
-    keeps_flows: bool
-    gathers: bool
+def _expansion_memory(model: Model, keeps_flows: bool) -> int:
+    """With a labeling of its own."""
+    return expansions_memory(model, keeps_flows) + 5 * model.sites
 
 
-def _expansion_plan(model: Model, available: int) -> _ExpansionPlan:
-    """The quickest that fits, or else the smallest."""
-    for keeps_flows, gathers in ((True, is_scattered(model)), (True, False), (False, False)):
-        memory = expansions_memory(model, keeps_flows) + gathers * gathered_memory(model)
-        if memory <= available:
-            break
-    return _ExpansionPlan(memory, keeps_flows, gathers)
+def _keeps_flows(model: Model, available: int) -> bool:
+    return _expansion_memory(model, keeps_flows=True) <= available
 
 
 def turns_memory(model: Model, run: Run) -> int:
     """Expansion counts where it goes first, and fits. A later turn takes only what memory is to spare."""
     available = run.memory.available - moves_memory(model)
-    expansion = _expansion_plan(model, available).memory if _expansion_goes_first(model) else 0
+    expansion = _expansion_memory(model, _keeps_flows(model, available)) if expansion_goes_first(model) else 0
     return max(reweighting_memory(model), moves_memory(model) + expansion if expansion <= available else 0)
 
 
@@ -98,7 +88,7 @@ class Turns:
 
     def steps(self) -> Steps:
         passing, run = self._passing, self._run
-        if _expansion_goes_first(self._model):
+        if expansion_goes_first(self._model):
             yield from stage("expansion", self._expand(), run)
         while True:
             yield from stage("trws", passing.steps(lambda _: self._passing_is_done() or self._hands_over()), run)
@@ -116,7 +106,7 @@ class Turns:
     def _hands_over(self) -> bool:
         """Whether expansion should have the next turn."""
         model, patience = self._model, self._passing.patience
-        if not smooths(model) or expansions_memory(model, keeps_flows=False) > self._run.memory.available:
+        if not smooths(model) or _expansion_memory(model, keeps_flows=False) > self._run.memory.available:
             return False
         if patience.iterations < _LEAST_WATCHED or patience.gap == math.inf:
             return False
@@ -132,31 +122,28 @@ class Turns:
     def _expand(self, is_last: bool = False) -> Steps:
         """A last turn seldom has a second cycle, so it keeps no flows. Without the memory for it, a turn passes."""
         passing, run = self._passing, self._run
-        plan = _expansion_plan(self._model, 0 if is_last else run.memory.available)
-        with suppress(Refusal), run.memory.holding(plan.memory, "expansion"):
-            work = yield from _expansions(passing.best, plan, from_scratch=not passing.network)
+        keeps_flows = not is_last and _keeps_flows(self._model, run.memory.available)
+        with suppress(Refusal), run.memory.holding(_expansion_memory(self._model, keeps_flows), "expansion"):
+            work = yield from _expansions(passing.best, keeps_flows, from_scratch=not passing.network)
             passing.overtaken()
             self._owed = passing.patience.work + _OWED_TO_PASSING * work
         self._expanded = passing.best.energy
 
 
-def _expansions(best: Incumbent, plan: _ExpansionPlan, from_scratch: bool) -> Generator[Progress, None, int]:
+def _expansions(best: Incumbent, keeps_flows: bool, from_scratch: bool) -> Generator[Progress, None, int]:
     """Until no move is left, or another cycle of labels is not worth its work. Returns the work of all."""
     labels, floor = best.model.labels, cost_range(best.model).floor
     yield best.progress(0, 0)
-    # A cut from noise would mostly just find the best constant labeling, at far more work.
-    last = try_constant(best) if from_scratch else -1
-    copy = GatheredCopy(best) if plan.gathers else None
-    moves = Expansions(copy.best if copy else best, plan.keeps_flows)
-    cycle = deque([(best.energy, 0)], maxlen=labels + 1)
+    worker = frugal_start(best.model, best.run) if from_scratch else best
+    moves = Expansions(worker, keeps_flows)
+    cycle = deque([(worker.energy, 0)], maxlen=labels + 1)
     for row in itertools.count(1):
-        changed = moves.expand((last + row) % labels)
-        if copy and changed:
-            copy.write_back()
+        changed = moves.expand((row - 1 + from_scratch) % labels)
+        if worker.energy < best.energy:
+            best.become(worker)
         yield best.progress(row, changed)
-        cycle.append((best.energy, moves.work))
-        gain, work = cycle[0][0] - best.energy, moves.work - cycle[0][1]
-        expected = _LATE_GAIN * gain if from_scratch and row >= 2 * labels else gain
-        if moves.settled or (row >= labels and expected <= _worthwhile_share(work) * (best.energy - floor)):
+        cycle.append((worker.energy, moves.work))
+        gain, work = cycle[0][0] - worker.energy, moves.work - cycle[0][1]
+        if moves.settled or (row >= labels and gain <= _worthwhile_share(work) * (worker.energy - floor)):
             break
     return moves.work

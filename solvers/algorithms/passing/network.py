@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.algorithms.gathering import close_order
 from solvers.algorithms.messages import message_work
 from solvers.algorithms.passing.plan import Schedule, plan_for, schedule
 from solvers.algorithms.passing.sweeper import Sweeper, aligned
 from solvers.algorithms.passing.units import message_ceiling
 from solvers.engine.run import Run
 from solvers.kernels.convolve import reach
-from solvers.kernels.passing.layout import Links, breadth_first
+from solvers.kernels.passing.layout import Links
 from solvers.kernels.passing.trws import DECODE, POLISH, SCRATCH_ROWS, SEND, Beliefs, SweepPlan, sweep
 from solvers.kernels.terms import LINEAR, QUADRATIC, Pairwise
 from solvers.model.model import Array, Model, starts_of
@@ -89,7 +90,7 @@ def site_network(model: Model, run: Run, like: Sweeper | None = None) -> Network
         sites, timing = _in_order_of(like)
         cells[sites] = timing.order
     elif not model.offsets:
-        breadth_first(model.terms.graph, sites, cells)
+        sites, cells = close_order(model)
     run.check()
     links = Links(cells.take(ends.reshape(-1)), numbers, np.zeros(len(ends), np.int32), np.full(len(ends), -1))
     if not like:

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from solvers.algorithms.gathering import close_order
 from solvers.algorithms.passing.plan import schedule
 from solvers.algorithms.passing.sweeper import Sweeper, aligned
 from solvers.algorithms.passing.units import HIGHEST_COST, fits_shorts, scaling
 from solvers.engine.run import Run
-from solvers.kernels.passing.layout import breadth_first
 from solvers.kernels.passing.trws_rows import (
     ROWS_SCRATCH,
     RowLinks,
@@ -96,14 +96,13 @@ def _padded_tables(pairwise: Pairwise, labels: int, padded: int) -> F32:
 
 def _ordered(model: Model, run: Run, work: float) -> tuple[I32, I32, I64]:
     """The sites in the order of a pass, each site's place in it, and the `Schedule.groups`."""
-    graph, cells = model.terms.graph, np.empty(model.sites, np.int32)
+    graph = model.terms.graph
     if model.offsets:
         sites = (np.arange(model.sites) if model.mask is None else np.flatnonzero(model.mask)).astype(np.int32)
-        cells[:] = len(sites)
+        cells = np.full(model.sites, len(sites), np.int32)
         cells[sites] = np.arange(len(sites), dtype=np.int32)
     else:
-        sites = np.empty(model.sites, np.int32)
-        breadth_first(graph, sites, cells)
+        sites, cells = close_order(model)
     run.check()
     pairs = np.empty(2 * len(sites), np.int32)
     run.in_parallel(partial(earliest_neighbours, graph, sites, cells, pairs), len(sites), model.chunk)
@@ -123,11 +122,11 @@ def row_network(model: Model, run: Run) -> RowNetwork:
     nodes = len(sites)
     links = RowLinks(
         later_starts=np.empty(nodes + 1, np.int64),
-        later_nodes=np.empty(edges, np.int32),
+        later_nodes=np.empty(edges + 1, np.int32),
         earlier_starts=np.empty(nodes + 1, np.int64),
         earlier_edges=np.empty(edges, np.int32),
         earlier_nodes=np.empty(edges, np.int32),
-        weights=np.empty(edges, np.float32),
+        weights=np.empty(edges + 1, np.float32),
     )
     link_rows(model.terms.graph, sites, cells, scaled.weights, links, NO_I64)
     run.check()

@@ -9,15 +9,15 @@ it, and 1 if that arc is full. Any tilts are a valid flow to start from, and tho
 one beyond -1 or 1 counts as that limit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from solvers.kernels.cuts.maxflow import CUT_OFF, Arcs, Preflow, arc_at
 from solvers.kernels.cuts.moves import attraction, corners
-from solvers.kernels.terms import Terms, link, slots, table_layout, unary_cost
+from solvers.kernels.terms import Terms, link, link_or_loop, slots, table_layout, unary_cost
 from solvers.runtime.jit import F32, I32, inline, kernel
-from solvers.runtime.lanes import span
+from solvers.runtime.lanes import higher, if_less, lower, span
 
 # A float32 tilt is off by up to half this share. What that leaves in a balanced node is dropped, as moving so many
 # specks would take as long as starting afresh.
@@ -124,6 +124,19 @@ def list_arcs(terms: Terms, move: Move, arcs: Arcs, start: int, stop: int) -> No
             arcs.heads[arc], arcs.sisters[arc] = head, sister
 
 
+@inline
+def _tilt_from(tilts: F32, edge: int, is_lower: bool) -> float:
+    """As one of the edge's sites sees it: 1 if its own arc is full."""
+    tilt: float = lower(higher(tilts[np.uint64(edge)], -1.0), 1.0)
+    return tilt * (2 * is_lower - 1)
+
+
+@inline
+def _without_speck(excess: float, tilted: float) -> float:
+    """`tilted` is the size of the flows that the excess was rounded among."""
+    return excess if abs(excess) > _TILT_ROUNDING * tilted else 0.0
+
+
 @kernel
 def build_move(
     terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, widest: float, start: int, stop: int
@@ -140,7 +153,7 @@ def build_move(
         # What speaks against staying and against moving is summed apart, as both may be infinite.
         extra = _difference(unary_cost(terms.unary, site, offered), unary_cost(terms.unary, site, held))
         staying, moving = max(0.0, -extra), max(0.0, extra)
-        # The flow that the tilts send out of the node, and the size of the numbers that it was rounded among.
+        # The flow that the tilts send out of the node, with and without its signs.
         sent = tilted = 0.0
         parting = _cost_of_parting(terms, held, offered)
         for slot in range(slots(graph, site)):
@@ -160,25 +173,82 @@ def build_move(
                         extra, there, back = (parts[0], parts[2], parts[3]) if leads else (parts[1], parts[3], parts[2])
                     staying, moving = staying + max(0.0, -extra), moving + max(0.0, extra)
                 if len(tilts) and tilts[np.uint64(edge)] != 0 and there + back <= widest:
-                    half, tilt = (there + back) / 2, min(max(tilts[np.uint64(edge)], -1.0), 1.0)
-                    shift = half * (tilt if site < other else -tilt)
+                    half = (there + back) / 2
+                    shift = half * _tilt_from(tilts, edge, site < other)
                     sent, tilted, there = sent + (there - half) + shift, tilted + abs(shift), half - shift
             flow.residual[np.uint64(first_arc + slot)] = there
-        excess = _difference(moving, staying) - sent
-        flow.excess[np.uint64(node)] = excess if abs(excess) > _TILT_ROUNDING * tilted else 0.0
+        flow.excess[np.uint64(node)] = _without_speck(_difference(moving, staying) - sent, tilted)
+
+
+@inline
+def _build_potts_nodes(
+    terms: Terms, width: int, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, widest: float, start: int, stop: int
+) -> None:
+    graph, labeling, proposal, unit = terms.graph, move.labeling, move.proposal, terms.pairwise.tables[0]
+    for position in range(start, stop):
+        site, node = _site_and_node(move, position)
+        held, offered = labeling[np.uint64(site)], proposal[np.uint64(site)]
+        first_arc = node * width if len(arcs.steps) else np.int64(arcs.starts[np.uint64(node)])
+        excess = _difference(unary_cost(terms.unary, site, offered), unary_cost(terms.unary, site, held))
+        added = tilted = 0.0
+        for slot in range(width or slots(graph, site)):
+            other, edge, weight = link_or_loop(graph, width, site, slot)
+            their_held, their_offered = labeling[np.uint64(other)], proposal[np.uint64(other)]
+            neither, theirs = np.int64(held != their_held), np.int64(held != their_offered)
+            ours, both = np.int64(offered != their_held), np.int64(offered != their_offered)
+            # Both arcs get half of the room. A negative room raises the two costs where one site moves alone.
+            half_cost = weight * unit / 2
+            there = higher(half_cost * (theirs + ours - neither - both), 0.0)
+            added += half_cost * (ours - theirs + both - neither)
+            if len(tilts):
+                shift = if_less(widest, 2 * there, 0.0, there) * _tilt_from(tilts, edge, site < other)
+                added, tilted, there = added - shift, tilted + abs(shift), there - shift
+            flow.residual[np.uint64(first_arc + slot)] = there
+        flow.excess[np.uint64(node)] = _without_speck(excess + added, tilted)
+
+
+@kernel
+def build_potts_move(
+    terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, widest: float, start: int, stop: int
+) -> None:
+    """`build_move` where every edge has the Potts potential. It needs no table and no branch, so it is far quicker."""
+    width = 2 * len(terms.graph.steps)
+    if width == 4:
+        _build_potts_nodes(terms, 4, move, arcs, flow, tilts, widest, start, stop)
+    elif width == 6:
+        _build_potts_nodes(terms, 6, move, arcs, flow, tilts, widest, start, stop)
+    elif width == 8:
+        _build_potts_nodes(terms, 8, move, arcs, flow, tilts, widest, start, stop)
+    elif width == 0:
+        _build_potts_nodes(terms, 0, move, arcs, flow, tilts, widest, start, stop)
+    else:
+        _build_potts_nodes(terms, width, move, arcs, flow, tilts, widest, start, stop)
+
+
+@inline
+def _tilt(flow: Preflow, arc: Any, sister: Any) -> float:
+    there, back = flow.residual[arc], flow.residual[sister]
+    return (back - there) / (back + there) if (back + there > 0) & (back + there < np.inf) else 0.0
 
 
 @kernel
 def save_tilts(terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, start: int, stop: int) -> None:
     """For the edges from a range of the nodes to higher-numbered sites."""
+    directions = len(arcs.steps) // 2
+    # On a whole grid those are the even slots, and an empty one has no room.
+    for direction in range(directions):
+        for site in range(start, stop):
+            arc, _, sister = arc_at(arcs, 2 * directions, move.margin + site, 2 * direction)
+            tilts[np.uint64(site * directions + direction)] = _tilt(flow, arc, sister)
+    if directions:
+        return
     for position in range(start, stop):
         site, node = _site_and_node(move, position)
         for slot in range(slots(terms.graph, site)):
             other, edge, _, _ = link(terms.graph, site, slot)
             if other > site:
-                arc, _, sister = arc_at(arcs, len(arcs.steps), node, slot)
-                there, back = flow.residual[arc], flow.residual[sister]
-                tilts[np.uint64(edge)] = (back - there) / (back + there) if 0 < back + there < np.inf else 0.0
+                arc, _, sister = arc_at(arcs, 0, node, slot)
+                tilts[np.uint64(edge)] = _tilt(flow, arc, sister)
 
 
 @kernel
@@ -209,4 +279,5 @@ def keep_takers(move: Move, flow: Preflow, start: int, stop: int) -> None:
     for position in range(start, stop):
         site, node = _site_and_node(move, position)
         takes = flow.heights[np.uint64(node)] < CUT_OFF
-        move.proposal[site] = move.proposal[site] if takes else move.labeling[site]
+        held, offered = move.labeling[np.uint64(site)], move.proposal[np.uint64(site)]
+        move.proposal[np.uint64(site)] = held + takes * (offered - held)

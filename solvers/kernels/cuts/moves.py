@@ -5,7 +5,9 @@ import numpy as np
 from solvers.kernels.energy import EMPTY_TALLY, Tally, improves, mark_stale, merged, relabel
 from solvers.kernels.terms import (
     TABLE,
+    Graph,
     Terms,
+    UnaryCosts,
     adjacent,
     degree,
     edge_layout,
@@ -15,7 +17,7 @@ from solvers.kernels.terms import (
     unary_cost,
     weighted,
 )
-from solvers.runtime.jit import F64, I32, U8, inline, kernel
+from solvers.runtime.jit import F32, F64, I32, U8, inline, kernel
 from solvers.runtime.lanes import span
 
 # Tables that are modular on paper may miss by this share of their costs once their probabilities have become costs.
@@ -23,6 +25,8 @@ _ROUNDING = 2.0**-48
 # No two probabilities cost this much together. Rounding is not forgiven in proportion to an entry that is more times
 # than this above the table's smaller ones, as that would hide a real violation beside a huge cost.
 _ORDINARY = 2048.0
+# With this factor and this addition, rounding to float32 never ends below the number itself.
+_ROUNDED_UP, _LEAST_FLOAT32 = 1 + 2.0**-22, 2.0**-126
 
 
 @inline
@@ -80,23 +84,26 @@ def flag_hopeful(terms: Terms, labeling: I32, proposal: I32, hopeful: U8, start:
 
 
 @kernel
-def offer_label(terms: Terms, labeling: I32, label: int, swing: float, proposal: I32, start: int, stop: int) -> None:
-    """Proposes `label` to the sites of a range, except where it costs more than all their edges could give back.
+def measure_pulls(graph: Graph, swing: float, pulls: F32, start: int, stop: int) -> None:
+    """At least the most that each site's edges together could give back when it moves.
 
     `swing` is the most by which two costs of an edge of weight 1 differ, or infinite if that is not known.
     """
-    unary, graph = terms.unary, terms.graph
     for site in range(start, stop):
-        proposal[site] = held = labeling[site]
-        if label == held or label >= label_range(unary, site)[1]:
-            continue
-        loss = unary_cost(unary, site, label) - unary_cost(unary, site, held)
+        total = 0.0
         for slot in range(slots(graph, site)):
-            if not loss > 0:
-                break
-            loss -= weighted(abs(link(graph, site, slot)[2]), swing)
-        if not loss > 0:
-            proposal[site] = label
+            total += abs(link(graph, site, slot)[2])
+        pulls[site] = _ROUNDED_UP * weighted(total, swing) + _LEAST_FLOAT32
+
+
+@kernel
+def offer_label(unary: UnaryCosts, labeling: I32, label: int, pulls: F32, proposal: I32, start: int, stop: int) -> None:
+    """Proposes `label` to the sites of a range, except where it costs more than their edges could give back."""
+    for site in range(start, stop):
+        held = labeling[np.uint64(site)]
+        offered = label if label < label_range(unary, site)[1] else held
+        loss = unary_cost(unary, site, offered) - unary_cost(unary, site, held)
+        proposal[np.uint64(site)] = offered + (loss > pulls[np.uint64(site)]) * (held - offered)
 
 
 @kernel

@@ -6,9 +6,9 @@ import numpy as np
 
 from solvers.kernels.elementary import decay
 from solvers.kernels.terms import copy, fill
+from solvers.runtime.instructions import prefetch
 from solvers.runtime.jit import F32, inline, kernel
 from solvers.runtime.lanes import LANES, as_lanes, if_less, like, lower, span
-from solvers.runtime.octets import prefetch
 
 # A convolution works on four vectors at once, so that no sum waits for the one before it.
 STRETCH = 4 * LANES

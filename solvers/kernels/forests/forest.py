@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.kernels.convolve import min_convolve, soft_convolve, soft_lowest, soft_min
+from solvers.kernels.model.orders import AHEAD, fetch_edges
 from solvers.kernels.terms import (
     Terms,
     UnaryCosts,
@@ -27,15 +28,13 @@ from solvers.kernels.terms import (
     slots,
     table_layout,
 )
+from solvers.runtime.instructions import prefetch
 from solvers.runtime.jit import F64, I32, I64, inline, kernel
 from solvers.runtime.lanes import span
-from solvers.runtime.octets import prefetch
 
 IS_FOREST, HAS_REPEATS, HAS_CYCLE = range(3)
 ROOT = UNSEEN = -1
 SCRATCH_ROWS = 8
-# How many branches ahead memory is fetched. It must cover the wait for memory, and more only delays the start.
-_AHEAD = 12
 # A smaller mass may have lost digits to underflow in its terms.
 _LEAST_MASS = 1e-280
 
@@ -78,22 +77,6 @@ def add_branch(forest: Forest, branch: int, site: int, parent: int, clique: int,
     forest.cliques[branch], forest.weights[branch] = clique, weight
 
 
-@inline
-def _fetch_edges(terms: Terms, forest: Forest, head: int, size: int) -> None:
-    """For the sites further down the queue: where their edges are listed, those lists, and what the lists lead to."""
-    graph = terms.graph
-    if len(graph.steps) or head + 3 * _AHEAD >= size:
-        return
-    prefetch(graph.starts, forest.sites[head + 3 * _AHEAD])
-    first = graph.starts[forest.sites[head + 2 * _AHEAD]]
-    prefetch(graph.neighbours, first)
-    prefetch(graph.halves, first)
-    site = forest.sites[head + _AHEAD]
-    for position in range(graph.starts[site], graph.starts[site + 1]):
-        prefetch(forest.places, graph.neighbours[position])
-        prefetch(graph.weights, graph.halves[position] >> 1)
-
-
 @kernel
 def grow_forest(terms: Terms, forest: Forest) -> int:
     """Breadth-first search. HAS_REPEATS: the only cycles met might be cliques listed twice."""
@@ -106,7 +89,7 @@ def grow_forest(terms: Terms, forest: Forest) -> int:
         add_branch(forest, size, root, ROOT, 0, 0.0)
         size += 1
         while head < size:
-            _fetch_edges(terms, forest, head, size)
+            fetch_edges(graph, forest.sites, places, head, size)
             site, parent = forest.sites[head], forest.parents[head]
             above = -1 if parent == ROOT else forest.sites[parent]
             for slot in range(slots(graph, site)):
@@ -236,7 +219,7 @@ def _normalise(values: F64) -> float:
 def load_beliefs(unary: UnaryCosts, forest: Forest, passes: Passes, item_size: int, start: int, stop: int) -> None:
     """`item_size` is the bytes of one stored cost."""
     for branch in range(start, stop):
-        first, count = label_range(unary, forest.sites[min(branch + _AHEAD, stop - 1)])
+        first, count = label_range(unary, forest.sites[min(branch + AHEAD, stop - 1)])
         prefetch(unary.data, item_size * first)
         prefetch(unary.data, item_size * (first + count - 1))
         belief = belief_row(unary, forest, passes.beliefs, branch)

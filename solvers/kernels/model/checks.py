@@ -3,7 +3,17 @@
 import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
-from solvers.kernels.terms import Terms, UnaryCosts, factors_of, has_own_table, label_range, link, slots, unary_row
+from solvers.kernels.terms import (
+    Graph,
+    Terms,
+    UnaryCosts,
+    factors_of,
+    has_own_table,
+    label_range,
+    link,
+    slots,
+    unary_row,
+)
 from solvers.runtime.jit import F64, Floats, inline, kernel
 from solvers.runtime.lanes import higher, if_less, lower, span
 
@@ -69,6 +79,19 @@ def _term_extent(terms: Terms, shared: Extent, site: int, term: int, scratch: F6
     return low, high, whole and weight == np.floor(weight), infinite
 
 
+@inline
+def _survey_weights(graph: Graph, start: int, stop: int) -> tuple[float, float, bool]:
+    """Of the edges whose first site lies in the range: the least weight or 0, their sum, and whether all are whole."""
+    least = total = fraction = 0.0
+    for site in range(start, stop):
+        # On a grid, a site is first in the edges of its even slots.
+        for slot in range(0, slots(graph, site), 2 if len(graph.steps) else 1):
+            _, _, weight, first = link(graph, site, slot)
+            weight *= first
+            least, total, fraction = lower(least, weight), total + weight, higher(fraction, weight - np.floor(weight))
+    return least, total, fraction == 0
+
+
 @kernel
 def survey(
     terms: Terms, shared: F64, scratch: F64, start: int, stop: int
@@ -77,8 +100,14 @@ def survey(
     floor: Tally = EMPTY_TALLY
     magnitude, negative, ceiling, whole, forbids = 0.0, 0.0, 0.0, True, False
     shared_extent = extent(shared)
+    # Edges whose lowest cost is 0, as under any named potential that attracts, count by their weights alone.
+    least, total, are_whole = _survey_weights(terms.graph, start, stop)
+    has_tables = len(terms.pairwise.table_starts) > 0 or len(terms.factors.sites) > 0
+    by_weights = least >= 0 and shared_extent[0] == 0 and not has_tables
+    if by_weights and total > 0:
+        ceiling, whole, forbids = total * shared_extent[1], are_whole and shared_extent[2], shared_extent[3]
     for site in range(start, stop):
-        for term in range(-1, slots(terms.graph, site) + len(factors_of(terms.factors, site))):
+        for term in range(-1, 0 if by_weights else slots(terms.graph, site) + len(factors_of(terms.factors, site))):
             low, high, all_whole, infinite = _term_extent(terms, shared_extent, site, term, scratch)
             if low == np.inf:
                 return np.inf, 0.0, 0.0, 0.0, True, True

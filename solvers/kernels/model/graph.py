@@ -1,5 +1,7 @@
 """Building and colouring adjacency."""
 
+import numpy as np
+
 from solvers.kernels.terms import Factors, Graph, adjacent, degree, fill
 from solvers.runtime.jit import I32, I64, inline, kernel
 
@@ -20,11 +22,19 @@ def group_by(keys: I32, starts: I64, order: I32) -> None:
     """A stable counting sort: `order[starts[k] : starts[k + 1]]` become the positions that hold key k."""
     fill(starts, 0)
     for key in keys:
-        starts[key + 1] += 1
+        starts[np.uint64(key + 1)] += 1
     counts_to_starts(starts)
     for position in range(len(keys)):
-        order[starts[keys[position] + 1]] = position
-        starts[keys[position] + 1] += 1
+        key = np.uint64(keys[position] + 1)
+        order[np.uint64(starts[key])] = position
+        starts[key] += 1
+
+
+@kernel
+def find_neighbours(ends: I32, halves: I32, neighbours: I32, start: int, stop: int) -> None:
+    """For a range of `Graph.halves`, the site at each one's other end."""
+    for position in range(start, stop):
+        neighbours[np.uint64(position)] = ends[np.uint64(halves[np.uint64(position)] ^ 1)]
 
 
 @kernel

@@ -15,25 +15,6 @@ from solvers.runtime.jit import F32, F64, I32, I64, U8, Floats, kernel
 from solvers.runtime.lanes import LANES, lower, span, viewed
 
 
-@kernel
-def breadth_first(graph: Graph, order: I32, ranks: I32) -> None:
-    """An order in which neighbours lie close together, and each site's place in it."""
-    fill(ranks, -1)
-    head = size = 0
-    for root in range(graph.sites):
-        if ranks[root] < 0:
-            order[size], ranks[root] = root, size
-            size += 1
-        while head < size:
-            site = order[head]
-            head += 1
-            for slot in range(slots(graph, site)):
-                other = link(graph, site, slot)[0]
-                if other >= 0 and ranks[other] < 0:
-                    order[size], ranks[other] = other, size
-                    size += 1
-
-
 class Links(NamedTuple):
     """The edges between nodes."""
 

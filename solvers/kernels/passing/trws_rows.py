@@ -11,6 +11,7 @@ import numpy as np
 
 from solvers.kernels.energy import EMPTY_TALLY, Tally, tallied, tally_value
 from solvers.kernels.model.graph import counts_to_starts
+from solvers.kernels.model.orders import fetch_edges
 from solvers.kernels.passing.trws import in_shorts, shorts_per_cost
 from solvers.kernels.terms import Graph, copy, fill, link, slots
 from solvers.runtime.jit import F32, I32, I64, U8, inline, kernel
@@ -23,7 +24,7 @@ _UNUSED = 1e35
 
 
 class RowLinks(NamedTuple):
-    """Edges are numbered by their earlier node."""
+    """Edges are numbered by their earlier node. `later_nodes` and `weights` have a spare one at the end."""
 
     later_starts: I64  # (nodes + 1,): the first of each node's edges to later nodes
     later_nodes: I32  # by edge: 2 · its later node, plus 1 if that is the edge's first site
@@ -62,15 +63,20 @@ def link_rows(graph: Graph, sites: I32, nodes: I32, scale: float, links: RowLink
     edge = 0
     for node in range(len(sites)):
         links.later_starts[node] = edge
+        fetch_edges(graph, sites, nodes, node, len(sites))
         for slot in range(slots(graph, sites[node])):
             other, number, weight, first = link(graph, sites[node], slot)
-            if other >= 0 and nodes[other] > node:
-                links.later_nodes[edge], links.weights[edge] = 2 * nodes[other] + (not first), weight * scale
-                links.earlier_starts[nodes[other] + 1] += 1
-                if len(numbers):
+            if other >= 0:
+                # Each edge is written down, and stays only if it leads on. A branch could not be predicted.
+                later = nodes[np.uint64(other)]
+                links.later_nodes[np.uint64(edge)] = 2 * later + (not first)
+                links.weights[np.uint64(edge)] = weight * scale
+                if len(numbers) and later > node:
                     numbers[number] = edge
-                edge += 1
+                edge += later > node
     links.later_starts[len(sites)] = edge
+    for later in span(links.later_nodes, 0, edge):
+        links.earlier_starts[np.uint64((later >> 1) + 1)] += 1
     counts_to_starts(links.earlier_starts)
     for node in range(len(sites)):
         for edge in range(links.later_starts[node], links.later_starts[node + 1]):
@@ -142,10 +148,9 @@ def _add_edge_costs(links: RowLinks, state: RowState, node: int, later: bool, ou
             out[piece] += as_lanes(state.tables)[np.uint64(row + piece)] * links.weights[np.uint64(edge)]
 
 
-@kernel
-def polish_rows(links: RowLinks, state: RowState, scratch: F32, start: int, stop: int) -> None:
-    """Gives each node of the range, in order, its best label beside its neighbours' labels."""
-    costs = span(as_lanes(scratch), 0, len(state.ramp) // LANES)
+@inline
+def _polish(links: RowLinks, state: RowState, pieces: int, scratch: F32, start: int, stop: int) -> None:
+    costs = span(as_lanes(scratch), 0, pieces)
     for node in range(start, stop):
         _load_costs(state, node, costs)
         _add_edge_costs(links, state, node, False, costs)
@@ -154,12 +159,34 @@ def polish_rows(links: RowLinks, state: RowState, scratch: F32, start: int, stop
 
 
 @kernel
-def sweep_rows(
-    links: RowLinks, state: RowState, forward: bool, decode: bool, kept: F32, scratch: F32, start: int, stop: int
+def polish_rows(links: RowLinks, state: RowState, scratch: F32, start: int, stop: int) -> None:
+    """Gives each node of the range, in order, its best label beside its neighbours' labels."""
+    if len(state.ramp) == LANES:
+        _polish(links, state, 1, scratch, start, stop)
+    else:
+        _polish(links, state, len(state.ramp) // LANES, scratch, start, stop)
+
+
+@inline
+def _old_shorts(links: RowLinks, state: RowState, node: int, later: bool, index: int) -> Any:
+    """The first piece of an edge's message."""
+    return shorts_at(state.messages, _edge_at(links, node, later, index)[0] * state.labels)
+
+
+@inline
+def _sweep(
+    links: RowLinks,
+    state: RowState,
+    pieces: int,
+    forward: bool,
+    decode: bool,
+    kept: F32,
+    scratch: F32,
+    start: int,
+    stop: int,
 ) -> tuple[float, float]:
-    """Like `solvers.kernels.passing.trws.sweep`. `scratch` has ROWS_SCRATCH padded rows."""
     labels, ramp, tables, rows = state.labels, as_lanes(state.ramp), as_lanes(state.tables), as_lanes(scratch)
-    pieces, zero = len(ramp), like(ramp[0], 0.0)
+    zero = like(ramp[0], 0.0)
     belief, source, out = span(rows, 0, pieces), span(rows, pieces, pieces), span(rows, 2 * pieces, pieces)
     source_by_label = span(scratch, pieces * LANES, labels)
     bound: Tally = EMPTY_TALLY
@@ -181,13 +208,16 @@ def sweep_rows(
         share = 1.0 / like(zero, chains)
         gained = _lowest_lane(belief) * share * (chains - ahead)
         size, top = gained, zero
+        # A vector of old shorts reaches into the next edge's, so it cannot be read soon after those have been written.
+        following = _old_shorts(links, state, node, forward, 0) if ahead else zero
         for index in range(ahead):
             edge = _edge_at(links, node, forward, index)[0]
             weight = like(zero, links.weights[np.uint64(edge)])
-            for piece in range(pieces):
-                source[piece] = (
-                    share * belief[piece] - shorts_at(state.messages, edge * labels + piece * LANES) * weight
-                )
+            source[0] = share * belief[0] - following * weight
+            following = _old_shorts(links, state, node, forward, min(index + 1, ahead - 1))
+            for piece in range(1, pieces):
+                old = shorts_at(state.messages, edge * labels + piece * LANES)
+                source[piece] = share * belief[piece] - old * weight
             if state.is_potts:
                 result = source
             else:
@@ -210,3 +240,14 @@ def sweep_rows(
         bound = tallied(bound, first_lane(gained), 1.0)
         magnitude += first_lane(size - least(0.0 - top) * ahead)
     return tally_value(bound), magnitude
+
+
+@kernel
+def sweep_rows(
+    links: RowLinks, state: RowState, forward: bool, decode: bool, kept: F32, scratch: F32, start: int, stop: int
+) -> tuple[float, float]:
+    """Like `solvers.kernels.passing.trws.sweep`. `scratch` has ROWS_SCRATCH padded rows."""
+    # Most models have one piece. As a constant, it leaves no loops over the pieces.
+    if len(state.ramp) == LANES:
+        return _sweep(links, state, 1, forward, decode, kept, scratch, start, stop)
+    return _sweep(links, state, len(state.ramp) // LANES, forward, decode, kept, scratch, start, stop)

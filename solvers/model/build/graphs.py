@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.errors import Invalid, Reserve, TooLarge
+from solvers.kernels.model.graph import find_neighbours
 from solvers.kernels.terms import Graph
 from solvers.model.build.costs import LARGEST_WEIGHT, BadEntry, finite, indices
 from solvers.model.build.sparse import Matrix, SparseMatrix
 from solvers.model.model import NO_F64, NO_I32, NO_I64, Array, Members, list_edges, shape_text
 from solvers.model.traits import grouped
 from solvers.runtime.jit import F64, I32, I64, U32
+from solvers.runtime.parallel import in_chunks
+from solvers.runtime.work import chunk_size
 
 _NO_LINKS = np.empty(0, np.uint32)
 # Edges are numbered in 31 bits, twice over: once for each of their sites.
@@ -41,7 +44,8 @@ def no_edges(sites: int) -> Topology:
 def from_ends(sites: int, ends: I32, weights: F64) -> Topology:
     """For edges that are known to be valid."""
     starts, halves = grouped(ends.reshape(-1), sites)
-    neighbours = ends.reshape(-1).take(halves ^ 1)
+    neighbours = np.empty_like(halves)
+    in_chunks(functools.partial(find_neighbours, ends.reshape(-1), halves, neighbours), len(halves), chunk_size(8))
     return Topology(Graph(sites, NO_I64, _NO_LINKS, starts, neighbours, halves, weights, 0), len(ends), (), ends)
 
 
