@@ -16,12 +16,13 @@ NODE_BYTES = 20
 _FEWEST_TILE_ARCS, _MOST_TILE_ARCS = 50_000, 800_000
 # Within those limits there are this many, so that threads share them evenly although their work differs.
 _USUAL_TILES = 4
-# A tile is at least this many arcs deep, or most of its flow would want to leave it.
-_TILE_DEPTH = 8
+# A tile is at least this many arcs deep, or most of its flow would want to leave it. A half has only one border, so
+# half of that will do. Most volumes are too shallow for any other tiles.
+_TILE_DEPTH = 16
 # After this many rounds every node is woken, which brings back the time bound of plain push and relabel.
 _FRUGAL_ROUNDS = 60
 # The work of one round for each node that is awake, and for each of its arcs.
-_NODE_WORK, _ARC_WORK = 16, 3
+_NODE_WORK, _ARC_WORK = 20, 4
 
 
 @dataclass(slots=True)
@@ -53,12 +54,14 @@ class FlowNetwork:
         The second tiling straddles the borders of the first, and halves take the long ways still on two threads.
         """
         size, arcs = self.size, len(self.flow.residual)
-        deep_enough = size // max(1, _TILE_DEPTH * self.reach)
-        tiles = min(max(_USUAL_TILES, arcs // _MOST_TILE_ARCS), arcs // _FEWEST_TILE_ARCS, deep_enough) // 2 * 2
-        if not tiles:
-            return [[0, size]]
+        depth, halves = size // max(1, self.reach), [0, size // 2, size]
+        tiles = (
+            min(max(_USUAL_TILES, arcs // _MOST_TILE_ARCS), arcs // _FEWEST_TILE_ARCS, depth // _TILE_DEPTH) // 2 * 2
+        )
+        if tiles < _USUAL_TILES:
+            return [halves, [0, size]] if arcs >= 2 * _FEWEST_TILE_ARCS and depth >= _TILE_DEPTH else [[0, size]]
         marks = [size * mark // (2 * tiles) for mark in range(2 * tiles + 1)]
-        first, straddling, halves = marks[::2], [0, *marks[1::2], size], [0, size // 2, size]
+        first, straddling = marks[::2], [0, *marks[1::2], size]
         return [first, straddling, halves, [0, size]] if tiles > _USUAL_TILES else [first, straddling, [0, size]]
 
     def _saturate(self, run: Run, borders: list[int], tile: int) -> int:

@@ -27,7 +27,7 @@ from solvers.methods.graph_cut import GraphCut
 from solvers.methods.trws import messages_memory
 from solvers.model.model import Model
 from solvers.model.traits import cost_range, table_entries
-from solvers.strategies.turns import Turns, expansion_goes_first, smooths, turns_memory
+from solvers.strategies.turns import Turns, expansion_is_likely, smooths, turns_memory
 
 # Up to this size a model is always worth a try at elimination and at a proof.
 _SMALL_SITES = 3000
@@ -53,7 +53,7 @@ def portfolio(model: Model, run: Run, insists: bool, lay_out: LayOut = laid_out)
         yield from stage("icm", best.descend(best.sweep), run)
         with _stopping_for_memory():
             yield from stage("proof", Proof(best, insists).steps(), run)
-    elif lay_out is laid_out and expansion_goes_first(model):
+    elif lay_out is laid_out and expansion_is_likely(model):
         yield from on_gathered_copy(
             model, run, lambda each: _pairwise(each, run, insists, lay_out), turns_memory(model, run)
         )

@@ -21,19 +21,21 @@ from solvers.engine.progress import Progress, Steps
 from solvers.engine.run import Run
 from solvers.engine.stages import stage
 from solvers.errors import Refusal
-from solvers.kernels.terms import POTTS, TABLE
+from solvers.kernels.terms import TABLE
 from solvers.model.model import Model
-from solvers.model.traits import cost_range
+from solvers.model.traits import cost_range, is_potts
 
 # Expansion goes first where a site's Potts edges together outweigh its evidence this many times for each label. Below
 # that, TRW-S is the quicker to the same energy in the sweep benchmark. With a linear potential it is so for longer.
 _STRONG_SMOOTHING = 7.5
+# From this many times on, whatever the labels, TRW-S often hands over to expansion.
+_MEDIUM_SMOOTHING = 6.0
 # After a turn of expansion, TRW-S gets at least this share of its work, to raise the bound and perhaps do better.
 _OWED_TO_PASSING = 0.2
 # What offering a label to a site is expected to cost, for each of its cliques, once the labeling is good.
-_OFFER_WORK = 30
+_OFFER_WORK = 12
 # TRW-S is crawling if, given the work of two cycles of expansion, it would still leave this share of the excess open.
-_CRAWLING_GAP = 0.015
+_CRAWLING_GAP = 0.008
 # The share of the gap that a cycle is expected to win, after what the bound is still expected to rise.
 _EXPECTED_GAIN = 0.3
 # Fewer iterations tell little about how fast the gap falls.
@@ -48,12 +50,20 @@ def smooths(model: Model) -> bool:
     return pairwise.kind != TABLE or bool((model.shared_costs[:: model.labels + 1] == edges.low).all())
 
 
-def expansion_goes_first(model: Model) -> bool:
-    edges = edge_range(model)
-    strength = 2 * model.edge_count / model.sites * edges.strong * edges.spread
-    if model.terms.pairwise.kind != POTTS or not is_metric(model):
+def _smoothing_exceeds(model: Model, times: float) -> bool:
+    """Whether it has attracting Potts edges, and a site's together outweigh its evidence more than this many times."""
+    if not is_potts(model) or not is_metric(model):
         return False
-    return strength > _STRONG_SMOOTHING * max(4, model.labels) * typical_unary(model).spread
+    edges = edge_range(model)
+    return 2 * model.edge_count / model.sites * edges.strong * edges.spread > times * typical_unary(model).spread
+
+
+def expansion_is_likely(model: Model) -> bool:
+    return _smoothing_exceeds(model, _MEDIUM_SMOOTHING)
+
+
+def _expansion_goes_first(model: Model) -> bool:
+    return _smoothing_exceeds(model, _STRONG_SMOOTHING * max(4, model.labels))
 
 
 def _worthwhile_share(work: float) -> float:
@@ -73,7 +83,7 @@ def _keeps_flows(model: Model, available: int) -> bool:
 def turns_memory(model: Model, run: Run) -> int:
     """Expansion counts where it goes first, and fits. A later turn takes only what memory is to spare."""
     available = run.memory.available - moves_memory(model)
-    expansion = _expansion_memory(model, _keeps_flows(model, available)) if expansion_goes_first(model) else 0
+    expansion = _expansion_memory(model, _keeps_flows(model, available)) if _expansion_goes_first(model) else 0
     return max(reweighting_memory(model), moves_memory(model) + expansion if expansion <= available else 0)
 
 
@@ -88,7 +98,7 @@ class Turns:
 
     def steps(self) -> Steps:
         passing, run = self._passing, self._run
-        if expansion_goes_first(self._model):
+        if _expansion_goes_first(self._model):
             yield from stage("expansion", self._expand(), run)
         while True:
             yield from stage("trws", passing.steps(lambda _: self._passing_is_done() or self._hands_over()), run)

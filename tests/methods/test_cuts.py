@@ -230,7 +230,7 @@ def test_halves_of_a_shallow_volume_give_the_cut_of_the_whole(monkeypatch):
     model = picture(0, (16, 44, 44), 2, {"type": "potts", "weight": 0.6}, connectivity=6)
     zeros, ones = np.zeros(model.sites, np.int32), model.mask.astype(np.int32)
     cut = Cut(model, Run(), zeros, ones.copy())
-    assert [len(borders) for borders in cut.network._tilings()] == [3, 4, 2]
+    assert [len(borders) for borders in cut.network._tilings()] == [3, 2]
     in_halves = cut.solve(Run())
     monkeypatch.setattr(flows, "_TILE_DEPTH", 1000)
     assert np.array_equal(in_halves, best_mix(model, Run(), zeros, ones))

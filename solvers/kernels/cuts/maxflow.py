@@ -27,8 +27,8 @@ CUT_OFF = 2**30
 # delivered. Less makes for more rounds, and more moves excess that is not needed. On photographs, the time changes by
 # under a tenth from half to twice these values.
 _WANTED_OF_DEFICITS, _WANTED_OF_DELIVERED = 0.5, 4.0
-# Excess then moves for this many visits to each node that is awake, which takes a little longer than the search.
-_VISITS_PER_NODE = 2
+# Excess then moves for this many visits to each node that is awake, which takes about as long as the search.
+_VISITS_PER_NODE = 1.5
 # A node's arcs are taken in groups of this many, one bit each.
 _GROUP = 32
 # A node's arcs are fetched when it is this many places from the front of a queue.
@@ -254,7 +254,7 @@ def _discharge(arcs: Arcs, width: int, flow: Preflow, wave: Wave, count: int, qu
     residual, excess, heights, queue = flow.residual, flow.excess, flow.heights, wave.queue
     # The queue is a ring. A push writes its head to both lists, and a count advances only if the head is new to that
     # list, which spares two branches that cannot be predicted.
-    front, back, delivered, budget = 0, queued, 0.0, _VISITS_PER_NODE * count + queued
+    front, back, delivered, budget = 0, queued, 0.0, int(_VISITS_PER_NODE * count) + queued
     while front != back and budget > 0:
         node = queue[np.uint64(front)]
         if front + _AHEAD < back:
