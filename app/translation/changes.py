@@ -153,7 +153,7 @@ def _reweighted(weight: float, model: Model, origin: Origin, reader: Reader) -> 
     if isinstance(model, ContinuousModel) and weight < 0:
         raise Invalid("With continuous labels no weight may be negative: the energy might have no minimum.", pointer)
     if origin.compares_names and (numbers := origin.names.numbered_labels()) is not None:
-        ends = model.ends.reshape(-1, 2)[: origin.weighted_edges]
+        ends = model.edge_list().ends[: origin.weighted_edges]
         new = potentials.potts_by_name(weight, ends, *numbers, reader.reserve)
     else:
         new = potentials.named(old.kind, weight, old.cap, model.labels)

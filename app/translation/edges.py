@@ -38,7 +38,9 @@ def read_edges(
         return _with_tables(graph, potential, topology, sites, members, reader)
     if isinstance(potential, Potts) and (numbers := names.numbered_labels()) is not None:
         topology = graphs.as_edge_list(topology, reader.reserve)
-        return topology, potentials.potts_by_name(potential.weight, topology.ends, *numbers, reader.reserve)
+        return topology, potentials.potts_by_name(
+            potential.weight, list_edges(topology.graph).ends, *numbers, reader.reserve
+        )
     kind, cap = potentials.KINDS[potential.type], getattr(potential, "cap", None)
     return topology, reader.once(
         "named", (potential,), labels, lambda: potentials.named(kind, potential.weight, cap, labels)
@@ -134,7 +136,7 @@ def _with_tables(
         topology = graphs.as_edge_list(topology, reader.reserve)
     shapes = None
     if len(sites.costs.starts):
-        shapes = sites.costs.counts[list_edges(topology.graph, topology.ends).ends]
+        shapes = sites.costs.counts[list_edges(topology.graph).ends]
     return topology, potentials.own_tables(tables, scale, topology.edge_count, labels, shapes)
 
 

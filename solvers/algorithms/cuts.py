@@ -67,9 +67,7 @@ def cut_memory(model: Model) -> int:
 
 @fact
 def _twins(model: Model) -> I32:
-    """See `Move.twins`."""
-    if model.offsets:
-        return NO_I32
+    """For an edge list, by position in `Graph.halves`: the position of the same edge at its other end."""
     halves = model.terms.graph.halves
     positions, twins = np.empty_like(halves), np.empty_like(halves)
     in_chunks(partial(place_halves, halves, positions), len(halves), chunk_size(_ARC_WORK))
@@ -90,7 +88,7 @@ def _all_arcs(model: Model, move: Move) -> tuple[Move, Arcs]:
         steps = np.outer(graph.steps, (1, -1)).reshape(-1)
         return move._replace(margin=typical_reach(model)), Arcs(steps, _NO_U32, _NO_U32, _NO_U32)
     return move, Arcs(
-        NO_I64, graph.starts.astype(np.uint32), graph.neighbours.view(np.uint32), move.twins.view(np.uint32)
+        NO_I64, graph.starts.astype(np.uint32), graph.neighbours.view(np.uint32), _twins(model).view(np.uint32)
     )
 
 
@@ -125,7 +123,7 @@ class Cut:
     """
 
     def __init__(self, model: Model, run: Run, labeling: I32, proposal: I32, kept: KeptFlow = NO_KEPT_FLOW) -> None:
-        move = Move(labeling, proposal, NO_I32, NO_I32, 0, _twins(model))
+        move = Move(labeling, proposal, NO_I32, NO_I32, 0)
         self.move, arcs, self.count = self._lay_out(model, run, move)
         self.terms, self._chunk = model.terms, shared_chunk(self.count, _site_work(model))
         margin, width = self.move.margin, len(arcs.steps)

@@ -12,14 +12,14 @@ from solvers.engine.progress import Steps
 from solvers.engine.run import Run
 from solvers.kernels.model.orders import breadth_first, renumber_edges
 from solvers.model.build.graphs import from_ends
-from solvers.model.model import Model, fact
+from solvers.model.model import EdgeList, Model, fact
 from solvers.runtime.jit import I32
 
 # Fewer sites fit in the cache in any order.
 _FEWEST_SCATTERED = 10_000
 # Sites are scattered if the numbers of neighbours lie this share of all apart. At random it is a third.
 _SCATTERED_REACH = 0.05
-_SAMPLED_EDGES = 4096
+_SAMPLED_EDGES = 2048
 
 
 def close_order(model: Model) -> tuple[I32, I32]:
@@ -29,8 +29,13 @@ def close_order(model: Model) -> tuple[I32, I32]:
     return order[:-1], ranks
 
 
-def sampled_edges(model: Model) -> slice:
-    return slice(None, None, 1 + model.edge_count // _SAMPLED_EDGES)
+def sampled_edges(model: Model) -> EdgeList:
+    """Of an edge list, spread evenly over its sites."""
+    graph = model.terms.graph
+    positions = np.arange(0, len(graph.halves), 1 + len(graph.halves) // _SAMPLED_EDGES)
+    sites, numbers = graph.starts.searchsorted(positions, side="right") - 1, graph.halves[positions] >> 1
+    ends = np.stack([sites, graph.neighbours[positions]], axis=1, dtype=np.int32)
+    return EdgeList(ends, numbers.astype(np.int64), graph.weights[numbers])
 
 
 @fact
@@ -38,7 +43,7 @@ def typical_reach(model: Model) -> int:
     """How far apart the numbers of neighbours are: on a grid at most, and otherwise on average."""
     if model.offsets:
         return int(np.abs(model.terms.graph.steps).max())
-    sample = model.ends[sampled_edges(model)]
+    sample = sampled_edges(model).ends
     return int(np.abs(sample[:, 0] - sample[:, 1]).mean()) if model.edge_count else 0
 
 
@@ -51,9 +56,10 @@ def is_scattered(model: Model) -> bool:
     return typical_reach(model) > _SCATTERED_REACH * model.sites
 
 
-def gathered_memory(model: Model) -> int:
-    """The copy, the ranks, and two labelings in the original's order."""
-    return len(model.terms.unary.data) + 32 * model.edge_count + 28 * model.sites
+def gathering_memory(model: Model, run: Run, needed: int) -> int:
+    """For the copy, the ranks and two labelings. It is 0 if there will be no copy, which leaves `needed` bytes free."""
+    size = len(model.terms.unary.data) + 32 * model.edge_count + 28 * model.sites
+    return size if not run.include and is_scattered(model) and size + needed <= run.memory.available else 0
 
 
 def _gathered(model: Model, run: Run) -> tuple[Model, I32]:
@@ -68,18 +74,18 @@ def _gathered(model: Model, run: Run) -> tuple[Model, I32]:
     terms = model.terms._replace(unary=model.terms.unary._replace(data=rows.reshape(-1)), graph=topology.graph)
     mask = None if model.mask is None else model.mask.take(order)
     pinned = ranks.take(model.pinned)
-    return Model(terms, (model.sites,), model.edge_count, (), topology.ends, pinned, model.pinned_labels, mask), ranks
+    return Model(terms, (model.sites,), model.edge_count, (), pinned, model.pinned_labels, mask), ranks
 
 
 def on_gathered_copy(model: Model, run: Run, steps_on: Callable[[Model], Steps], needed: int = 0) -> Steps:
-    """The steps on a gathered copy, with labelings in the model's own order. They give no extras.
+    """The steps on a gathered copy, with labelings in the model's own order, or without a copy on the model itself.
 
-    They run on the model itself unless it `is_scattered`, and the copy leaves the bytes that they have `needed` free.
+    `needed` is the memory that the steps have yet to reserve.
     """
-    if not is_scattered(model) or run.include or gathered_memory(model) + needed > run.memory.available:
+    if not (memory := gathering_memory(model, run, needed)):
         yield from steps_on(model)
         return
-    with run.memory.holding(gathered_memory(model), "the renumbered graph"):
+    with run.memory.holding(memory, "the renumbered graph"):
         copy, ranks = _gathered(model, run)
         initial = run.initial
         try:

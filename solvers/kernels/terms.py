@@ -38,7 +38,7 @@ class Graph(NamedTuple):
     links: U32  # grid: bit 2d says that the site has a forward edge in direction d, bit 2d + 1 a backward one
     starts: I64  # edge list: (sites + 1,) into the next two
     neighbours: I32
-    halves: I32  # edge list: 2 * edge, plus 1 when the site is the edge's second
+    halves: I32  # edge list: 2 * edge, plus 1 when the site is the edge's second; ascending for each site
     weights: F64  # by edge number, or on a grid possibly just one per direction
     weights_per_site: int  # grid: the number of directions, or 0 for one weight per direction
 

@@ -57,7 +57,7 @@ def window_incumbent(model: Model, window: Window, labeling: I32, most: float, r
     edges = cut_out(model.terms, window, labeling, most, costs, ends.reshape(-1), weights)
     topology = from_ends(size, ends[:edges], weights[:edges])
     unary = UnaryCosts(costs.view(np.uint8), 0, NO_I64, model.labels, False)
-    part = Model(model.terms._replace(unary=unary, graph=topology.graph), (size,), edges, ends=topology.ends)
+    part = Model(model.terms._replace(unary=unary, graph=topology.graph), (size,), edges)
     return Incumbent(part, run, labeling[window.sites])
 
 

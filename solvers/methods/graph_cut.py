@@ -36,12 +36,16 @@ def _objection(model: Model) -> str | None:
 def _moves_much_flow(model: Model) -> bool:
     """Judged by a sample of an edge list: the weight between sites that lean opposite ways, against all leans."""
     sample, unary = sampled_edges(model), model.terms.unary
-    costs = unary.data.view(COST_TYPES[unary.cost_type]).reshape(model.sites, -1)[model.ends[sample]].astype(float)
+    costs = unary.data.view(COST_TYPES[unary.cost_type]).reshape(model.sites, -1)[sample.ends].astype(float)
     with np.errstate(invalid="ignore"):
         leans = np.nan_to_num(costs[..., -1] - costs[..., 0])
     is_border = (leans[:, 0] < 0) != (leans[:, 1] < 0)
-    border = model.edge_count * float(np.mean(is_border * np.abs(model.terms.graph.weights[sample])))
+    border = model.edge_count * float(np.mean(is_border * np.abs(sample.weights)))
     return border * edge_range(model).spread > _MUCH_FLOW * model.sites * float(np.median(np.abs(leans)))
+
+
+def gathering_pays(model: Model) -> bool:
+    return model.edge_count >= _FEWEST_GATHERED_EDGES and is_scattered(model) and _moves_much_flow(model)
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class GraphCut(Solver):
         return cut_memory(model) + 4 * model.sites
 
     def steps(self, model: Model, run: Run) -> Steps:
-        if model.edge_count >= _FEWEST_GATHERED_EDGES and is_scattered(model) and _moves_much_flow(model):
+        if gathering_pays(model):
             return on_gathered_copy(model, run, lambda each: self._cut(each, run))
         return self._cut(model, run)
 

@@ -56,7 +56,6 @@ def member_range(model: Model, first: int, last: int) -> Model:
         terms=Terms(unary, topology.graph, pairwise, _factors_part(model.terms.factors, unary, start, stop)),
         shape=(last - first, *model.shape[1:]) if members.stacked else (stop - start,),
         edge_count=topology.edge_count,
-        ends=topology.ends,
         pinned=model.pinned[pinned] - np.int32(start),
         pinned_labels=model.pinned_labels[pinned],
         mask=None if model.mask is None else model.mask[start:stop],
@@ -116,7 +115,7 @@ def _edge_list_part(model: Model, start: int, stop: int) -> tuple[Topology, Pair
     graph, pairwise = model.terms.graph, model.terms.pairwise
     halves = graph.halves[graph.starts[start] : graph.starts[stop]]
     edges = np.sort(halves[halves & 1 == 0] >> 1)
-    ends = model.ends[edges]
+    ends = model.edge_list().ends[edges]
     topology = from_ends(stop - start, ends - np.int32(start), graph.weights[edges])
     if not len(pairwise.table_starts):
         return topology, pairwise

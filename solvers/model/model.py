@@ -36,10 +36,17 @@ class EdgeList(NamedTuple):
     weights: F64
 
 
-def list_edges(graph: Graph, ends: I32) -> EdgeList:
-    """`ends` are an edge list's. A grid's edges are read off its links."""
+def _listed_ends(graph: Graph) -> I32:
+    """An edge list's edges × 2."""
+    ends = np.empty(len(graph.halves), np.int32)
+    ends[graph.halves ^ 1] = graph.neighbours
+    return ends.reshape(-1, 2)
+
+
+def list_edges(graph: Graph, ends: I32 | None = None) -> EdgeList:
+    """`ends` are an edge list's, if they are known. A grid's edges are read off its links."""
     if not len(graph.steps):
-        ends = ends.reshape(-1, 2)
+        ends = _listed_ends(graph) if ends is None else ends
         return EdgeList(ends, np.arange(len(ends)), graph.weights)
     firsts = [np.flatnonzero(graph.links & (1 << 2 * direction)) for direction in range(len(graph.steps))]
     directions = np.repeat(np.arange(len(firsts)), [len(sites) for sites in firsts])
@@ -75,7 +82,6 @@ class Model:
     shape: tuple[int, ...]  # of a labeling
     edge_count: int
     offsets: tuple[tuple[int, ...], ...] = ()  # a grid's forward directions
-    ends: I32 = field(default_factory=lambda: NO_I32)  # an edge list's edges × 2
     pinned: I32 = field(default_factory=lambda: NO_I32)  # sites with evidence, and those outside the mask
     pinned_labels: Array = field(default_factory=lambda: NO_I32)
     mask: NDArray[np.bool_] | None = None  # flat; sites outside it are pinned to label 0 at no cost
@@ -146,7 +152,7 @@ class Model:
         return np.empty(rows * self.terms.unary.labels + 16)
 
     def edge_list(self) -> EdgeList:
-        return list_edges(self.terms.graph, self.ends)
+        return list_edges(self.terms.graph, None if self.offsets else _kept_ends(self))
 
     def tally(self, labeling: I32) -> Tally:
         """The unary costs and cliques whose sites are all committed. Global terms are left out."""
@@ -189,6 +195,12 @@ def fact(compute: Callable[[Model], Fact]) -> Callable[[Model], Fact]:
         return cast(Fact, model.facts[compute])
 
     return remembered
+
+
+@fact
+def _kept_ends(model: Model) -> I32:
+    """Most solves of a large edge list never ask for them, and are spared their memory."""
+    return _listed_ends(model.terms.graph)
 
 
 def starts_of(counts: Array) -> I64:

@@ -150,7 +150,7 @@ def sums_by_member(model: Model, *arrays: F64) -> F64:
     if model.members is None:
         return np.array([exact_sum(values, ordinary)])
     sites, factors = np.arange(model.sites), model.terms.factors
-    of_edges = sites.repeat(len(model.offsets)) if model.offsets else model.ends.reshape(-1, 2)[:, 0]
+    of_edges = sites.repeat(len(model.offsets)) if model.offsets else model.edge_list().ends[:, 0]
     first_sites = np.concatenate([sites, of_edges, factors.sites[factors.starts[:-1]]])
     members = np.tile(np.searchsorted(model.members.starts, first_sites, side="right") - 1, len(arrays))
     huge = np.abs(values) > HUGE * ordinary

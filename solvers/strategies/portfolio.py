@@ -9,7 +9,7 @@ from solvers.algorithms.contraction.grids import sweep_bits
 from solvers.algorithms.convex import jumps, parabolas
 from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.forests import rooted
-from solvers.algorithms.gathering import on_gathered_copy
+from solvers.algorithms.gathering import gathering_memory, on_gathered_copy
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.layouts import LayOut, laid_out
 from solvers.algorithms.passing.reweighting import Reweighting, reweighting_memory
@@ -23,7 +23,7 @@ from solvers.engine.stages import relay, stage
 from solvers.errors import Refusal
 from solvers.methods.dp import Dp
 from solvers.methods.elimination import Elimination
-from solvers.methods.graph_cut import GraphCut
+from solvers.methods.graph_cut import GraphCut, gathering_pays
 from solvers.methods.trws import messages_memory
 from solvers.model.model import Model
 from solvers.model.traits import cost_range, table_entries
@@ -64,11 +64,13 @@ def portfolio(model: Model, run: Run, insists: bool, lay_out: LayOut = laid_out)
 def portfolio_memory(model: Model, run: Run) -> int:
     """What `portfolio` takes of the memory that is available, or needs at the least. A proof may take more."""
     if method := _exact_method(model, run):
-        return method.memory(model, run)
+        needed, gathers = method.memory(model, run), isinstance(method, GraphCut) and gathering_pays(model)
+        return needed + gathers * gathering_memory(model, run, needed)
     if model.factor_count:
         return _incumbent_memory(model)
     if reweighting_memory(model) <= run.memory.available:
-        return turns_memory(model, run)
+        needed = turns_memory(model, run)
+        return needed + expansion_is_likely(model) * gathering_memory(model, run, needed)
     labeling = _incumbent_memory(model)
     thickness = slab_thickness(model, run.memory.available - labeling)
     return labeling + (slab_memory(model, thickness) if thickness else 0)
@@ -105,6 +107,7 @@ def _may_be_narrow(model: Model) -> bool:
 
 def _pairwise(model: Model, run: Run, insists: bool, lay_out: LayOut) -> Steps:
     provable = table_entries(model) <= _MOST_ENTRIES
+    always_proves = provable and (insists or model.sites <= _SMALL_SITES)
 
     def enough(patience: Patience) -> bool:
         if insists:
@@ -113,11 +116,11 @@ def _pairwise(model: Model, run: Run, insists: bool, lay_out: LayOut) -> Steps:
 
     with run.memory.scope():
         passing = Reweighting(model, run, lay_out)
-        yield from Turns(passing, enough).steps()
+        yield from Turns(passing, enough, keeps_messages=always_proves or bool(run.include)).steps()
         best = passing.best
         far = best.energy - (passing.bound or 0.0) >= _SMALL_GAP * (best.energy - cost_range(model).floor)
         # Where edges smooth, expansion has done what the proof's search could, and the gap is the bound's.
-        if not provable or not (insists or model.sites <= _SMALL_SITES or (far and not smooths(model))):
+        if not always_proves and not (provable and far and not smooths(model)):
             return
         with _stopping_for_memory():
             run.reserve(messages_memory(model), "the messages")

@@ -88,9 +88,10 @@ def turns_memory(model: Model, run: Run) -> int:
 
 
 class Turns:
-    """`enough` says when TRW-S has no more to give."""
+    """`enough` says when TRW-S has no more to give. Unless it `keeps_messages`, they make room for a last turn."""
 
-    def __init__(self, passing: Reweighting, enough: Callable[[Patience], bool]) -> None:
+    def __init__(self, passing: Reweighting, enough: Callable[[Patience], bool], keeps_messages: bool) -> None:
+        self._keeps_messages = keeps_messages
         self._passing, self._enough, self._model, self._run = passing, enough, passing.model, passing.run
         self._cycle_work = _OFFER_WORK * self._model.labels * (self._model.sites + 2 * self._model.edge_count)
         self._expanded: float | None = None  # the energy that expansion last left
@@ -99,13 +100,15 @@ class Turns:
     def steps(self) -> Steps:
         passing, run = self._passing, self._run
         if _expansion_goes_first(self._model):
-            yield from stage("expansion", self._expand(), run)
+            yield from stage("expansion", self._expand(from_scratch=True), run)
         while True:
             yield from stage("trws", passing.steps(lambda _: self._passing_is_done() or self._hands_over()), run)
             if not self._hands_over():
                 return
             is_last = self._passing_is_done()
-            yield from stage("expansion", self._expand(is_last), run)
+            if is_last and not self._keeps_messages:
+                passing.network = None
+            yield from stage("expansion", self._expand(is_last=is_last), run)
             if is_last:
                 return
 
@@ -129,12 +132,12 @@ class Turns:
         doublings = math.log2(1 + 2 * self._cycle_work / patience.work)
         return bool(patience.gap * patience.decay**doublings > _CRAWLING_GAP * patience.excess + worthwhile)
 
-    def _expand(self, is_last: bool = False) -> Steps:
+    def _expand(self, from_scratch: bool = False, is_last: bool = False) -> Steps:
         """A last turn seldom has a second cycle, so it keeps no flows. Without the memory for it, a turn passes."""
         passing, run = self._passing, self._run
         keeps_flows = not is_last and _keeps_flows(self._model, run.memory.available)
         with suppress(Refusal), run.memory.holding(_expansion_memory(self._model, keeps_flows), "expansion"):
-            work = yield from _expansions(passing.best, keeps_flows, from_scratch=not passing.network)
+            work = yield from _expansions(passing.best, keeps_flows, from_scratch)
             passing.overtaken()
             self._owed = passing.patience.work + _OWED_TO_PASSING * work
         self._expanded = passing.best.energy

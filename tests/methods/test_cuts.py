@@ -209,6 +209,49 @@ def test_cuts_equal_elimination_however_many_nodes_sleep(frugal_rounds, monkeypa
         assert solve(request, "graph_cut")["energy"] == pytest.approx(solve(request, "elimination")["energy"], 1e-12)
 
 
+@pytest.mark.parametrize("shape", [(9,), (3, 3), (2, 2, 2)])
+@pytest.mark.parametrize("diagonals", [False, True])
+def test_a_potts_move_takes_the_best_mix(shape, diagonals):
+    """The proposal is one label, offered to a few sites or to most. A shape of one axis stands for an edge list."""
+    sites, pairs = math.prod(shape), list(grid_edges(shape if len(shape) > 1 else (3, 3), diagonals))
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        unary, weight = random_costs(rng, (sites, 4)), rng.choice([0.5, 3])
+        held, offered = rng.integers(4, size=sites, dtype=np.int32), np.int32(rng.integers(4))
+        unary[0, offered] = rng.choice([1e30, np.inf]) if held[0] != offered else 0
+        graph = {"type": "grid", "connectivity": 3 ** len(shape) - 1 if diagonals else 2 * len(shape)}
+        lengths = [np.linalg.norm(step) for _, _, step in pairs]
+        if len(shape) == 1:
+            graph = {"type": "edges", "edges": [pair[:2] for pair in pairs], "weights": np.divide(1, lengths)}
+        pairwise = {"type": "potts", "weight": weight}
+        tables = [(pair[:2], table_of(pairwise, 4) / length) for pair, length in zip(pairs, lengths, strict=True)]
+        reference = Reference(list(unary), tables)
+        proposal = np.where(rng.random(sites) < rng.choice([0.3, 0.9]), offered, held)
+        mixes = itertools.product(*({own, other} for own, other in zip(held, proposal, strict=True)))
+        model = built({"unary": {"costs": unary.reshape(*shape, 4)}, "graph": graph, "pairwise": pairwise})
+        mix = best_mix(model, Run(), held, proposal)
+        assert reference.energy(mix) == pytest.approx(min(map(reference.energy, mixes)))
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_sites_with_very_many_edges_are_cut_exactly():
+    for seed in range(10):
+        rng, spokes = np.random.default_rng(seed), np.arange(3, 200)
+        edges = rng.permutation(np.concatenate([np.c_[spokes, np.full(len(spokes), hub)] for hub in range(3)]))
+        costs, weights = rng.random((200, 2)), 0.3 * rng.random(len(edges))
+        request = {"unary": {"costs": costs}, "graph": {"type": "edges", "edges": edges, "weights": weights}}
+        request["pairwise"] = {"type": "potts"}
+        optimum = solve(request, "elimination")
+        assert solve(request, "graph_cut")["energy"] == pytest.approx(optimum["energy"])
+        # With a choice at only the hubs and a few spokes, the network lists its arcs.
+        held = np.array(optimum["labeling"], np.int32)
+        held[:1] = held[3:30] = 0
+        proposal = held.copy()
+        proposal[:1] = proposal[3:30] = 1
+        model = built(request)
+        assert model.energy(best_mix(model, Run(), held, proposal)) == pytest.approx(optimum["energy"])
+
+
 def test_flows_follow_a_region_to_its_new_label():
     costs = np.random.default_rng(0).integers(0, 8, (16, 16, 3)) + np.array([2, 1, 0])
     model = built({"unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts", "weight": 1024}})

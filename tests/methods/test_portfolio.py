@@ -1,30 +1,38 @@
 """How `auto` shares its work between TRW-S and expansion, and what it does in little memory."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
 from app.operations.memory import MemoryAccount
+from solvers.algorithms.expansions import Expansions
+from solvers.algorithms.incumbent import Incumbent
+from solvers.algorithms.passing.layouts import laid_out
 from solvers.algorithms.patience import Patience
 from solvers.engine.driver import solve
-from solvers.engine.run import Run
+from solvers.engine.run import Run, Stop
 from solvers.errors import TooLarge
 from solvers.methods.expansion import Expansion
 from solvers.methods.icm import Icm
 from solvers.runtime.work import SECOND
 from solvers.strategies.auto import Auto
+from solvers.strategies.portfolio import portfolio
+from solvers.strategies.turns import Turns
 from tests.support.oracle import task_for
 
 
-def regions(shape, weight, labels=4, listed=False, **graph):
+def regions(shape, weight, labels=4, listed=False, evidence=None, **graph):
     """Noisy evidence of smooth regions."""
     rng = np.random.default_rng(0)
     truth = ndimage.gaussian_filter(rng.normal(size=(*shape, labels)), (*[6] * len(shape), 0)).argmax(-1)
     costs = (rng.normal(size=(*shape, labels)) - 1.5 * np.eye(labels)[truth]).round(2)
     request = {"unary": {"costs": costs}, "graph": {"type": "grid", **graph}}
     request["pairwise"] = {"type": "potts", "weight": weight}
+    if evidence:
+        request["evidence"] = evidence
     if listed:
         edges = task_for(request).named.model.edge_list().ends
         order = rng.permutation(truth.size)
@@ -61,6 +69,47 @@ def test_strong_smoothing_ends_as_low_as_expansion_and_with_a_bound(listed):
     assert solution.stopped == "converged"
     assert solution.trace[-2]["energy"] == pytest.approx(solution.energy, rel=1e-3)
     assert solution.lower_bound <= solution.energy <= moves.energy + 1e-4 * abs(moves.energy)
+
+
+@pytest.mark.parametrize("stroke", [False, True])
+def test_strong_smoothing_ends_as_low_as_cycles_of_expansion_from_the_first_label(stroke):
+    model = regions((70, 80), 14, labels=5, evidence={"2000": 3} if stroke else {}, connectivity=8)
+    textbook = Incumbent(model, Run(), np.where(np.arange(model.sites) == 2000, 3 * stroke, 0).astype(np.int32))
+    for label in 6 * list(range(5)):
+        textbook.take_best_mix(np.full(model.sites, label, np.int32))
+    solution = solve(model, Auto(), Run())
+    energies = [row["energy"] for row in solution.trace]
+    assert solution.trace[0]["method"] == "expansion"
+    assert solution.energy <= textbook.energy + 1e-9
+    assert (np.diff(energies) <= 1e-9).all()
+
+
+def test_a_run_that_ends_in_the_first_cycle_is_no_worse_than_the_first_guess():
+    costs = np.ones((70, 80, 4))
+    costs[:, :40, 2] = costs[:, 40:, 3] = 0
+    request = {"unary": {"costs": costs}, "graph": {"type": "grid"}, "pairwise": {"type": "potts", "weight": 10}}
+    solution = solve(task_for(request).named.model, Auto(), Run(Stop(iterations=1)))
+    assert (methods(solution), solution.energy) == ({"expansion"}, 700)
+
+
+def test_messages_make_room_for_a_last_turn_of_expansion(monkeypatch):
+    alive, layouts, expand = [], [], Expansions.expand
+
+    def lay_out(model, run):
+        network = laid_out(model, run)
+        layouts.append(weakref.ref(network))
+        return network
+
+    def watched(moves, label):
+        alive.append(layouts[0]() is not None)
+        return expand(moves, label)
+
+    monkeypatch.setattr(Expansions, "expand", watched)
+    monkeypatch.setattr(Turns, "_hands_over", Turns._passing_is_done)
+    model = regions((100, 110), 2)
+    last = list(portfolio(model, Run(), insists=False, lay_out=lay_out))[-1]
+    assert alive == [False] * len(alive) != []
+    assert last.energy == pytest.approx(model.energy(last.labeling))
 
 
 @pytest.mark.parametrize(

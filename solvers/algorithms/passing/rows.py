@@ -49,7 +49,7 @@ def suits_rows(model: Model) -> bool:
 
 def row_memory(model: Model) -> int:
     nodes = model.sites if model.mask is None else int(np.count_nonzero(model.mask))
-    return (2 * model.labels + 16) * model.edge_count + (4 * model.labels + 32) * nodes + 4 * model.sites
+    return (2 * model.labels + 16) * model.edge_count + (4 * model.labels + 24) * nodes + 4 * model.sites
 
 
 @dataclass(kw_only=True)
@@ -121,9 +121,9 @@ def row_network(model: Model, run: Run) -> RowNetwork:
     sites, cells, groups = _ordered(model, run, work)
     nodes = len(sites)
     links = RowLinks(
-        later_starts=np.empty(nodes + 1, np.int64),
+        later_starts=np.empty(nodes + 1, np.int32),
         later_nodes=np.empty(edges + 1, np.int32),
-        earlier_starts=np.empty(nodes + 1, np.int64),
+        earlier_starts=np.empty(nodes + 1, np.int32),
         earlier_edges=np.empty(edges, np.int32),
         earlier_nodes=np.empty(edges, np.int32),
         weights=np.empty(edges + 1, np.float32),

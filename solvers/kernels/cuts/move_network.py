@@ -15,7 +15,7 @@ import numpy as np
 
 from solvers.kernels.cuts.maxflow import CUT_OFF, Arcs, Preflow, arc_at
 from solvers.kernels.cuts.moves import attraction, corners
-from solvers.kernels.terms import Terms, link, link_or_loop, slots, table_layout, unary_cost
+from solvers.kernels.terms import Graph, Terms, link, link_or_loop, slots, table_layout, unary_cost
 from solvers.runtime.jit import F32, I32, inline, kernel
 from solvers.runtime.lanes import higher, if_less, lower, span
 
@@ -30,7 +30,6 @@ class Move(NamedTuple):
     sites: I32  # by node; empty when every site is a node, in order
     nodes: I32  # by site, for those in `sites`
     margin: int  # idle nodes before the first site's
-    twins: I32  # on an edge list, by position in `graph.halves`: the position of the same edge at its other end
 
 
 @inline
@@ -102,10 +101,21 @@ def place_halves(halves: I32, positions: I32, start: int, stop: int) -> None:
 
 @kernel
 def pair_halves(positions: I32, twins: I32, start: int, stop: int) -> None:
-    """Fills `Move.twins` for a range of the edges."""
+    """For a range of the edges, gives each of their two positions in `Graph.halves` the other."""
     for edge in range(start, stop):
         first, second = positions[2 * edge], positions[2 * edge + 1]
         twins[np.uint64(first)], twins[np.uint64(second)] = second, first
+
+
+@inline
+def _slot_of(graph: Graph, site: int, half: int) -> int:
+    """On an edge list, by bisection: a site's halves are in ascending order."""
+    first, slot, count = graph.starts[np.uint64(site)], 0, slots(graph, site)
+    while count > 1:
+        step = count >> 1
+        slot += step * (graph.halves[np.uint64(first + slot + step)] <= half)
+        count -= step
+    return slot
 
 
 @kernel
@@ -119,7 +129,11 @@ def list_arcs(terms: Terms, move: Move, arcs: Arcs, start: int, stop: int) -> No
             head, sister = node, arc
             if other >= 0 and move.labeling[other] != move.proposal[other]:
                 head = move.nodes[other]
-                back = slot ^ 1 if len(graph.steps) else move.twins[graph.starts[site] + slot] - graph.starts[other]
+                back = (
+                    slot ^ 1
+                    if len(graph.steps)
+                    else _slot_of(graph, other, graph.halves[graph.starts[site] + slot] ^ 1)
+                )
                 sister = arcs.starts[head] + back
             arcs.heads[arc], arcs.sisters[arc] = head, sister
 

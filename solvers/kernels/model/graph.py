@@ -1,5 +1,7 @@
 """Building and colouring adjacency."""
 
+from typing import Any
+
 import numpy as np
 
 from solvers.kernels.terms import Factors, Graph, adjacent, degree, fill
@@ -7,7 +9,7 @@ from solvers.runtime.jit import I32, I64, inline, kernel
 
 
 @inline
-def counts_to_starts(starts: I64) -> None:
+def counts_to_starts(starts: Any) -> None:
     """Turns a count per key, stored one place on, into each key's first position, stored one place on.
 
     Advancing `starts[key + 1]` as the items are placed then leaves the usual compressed rows.

@@ -26,9 +26,9 @@ _UNUSED = 1e35
 class RowLinks(NamedTuple):
     """Edges are numbered by their earlier node. `later_nodes` and `weights` have a spare one at the end."""
 
-    later_starts: I64  # (nodes + 1,): the first of each node's edges to later nodes
+    later_starts: I32  # (nodes + 1,): the first of each node's edges to later nodes
     later_nodes: I32  # by edge: 2 · its later node, plus 1 if that is the edge's first site
-    earlier_starts: I64  # (nodes + 1,) into the next two
+    earlier_starts: I32  # (nodes + 1,) into the next two
     earlier_edges: I32  # each node's edges from earlier nodes
     earlier_nodes: I32
     weights: F32  # by edge

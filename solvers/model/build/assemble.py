@@ -59,9 +59,7 @@ def assemble(
         evidence = _with_masked_sites(evidence, mask)
         sites = _with_evidence(sites, evidence, reserve)
     terms = Terms(_unary(sites), topology.graph, pairwise, factors)
-    return Model(
-        terms, sites.shape, topology.edge_count, topology.offsets, topology.ends, *evidence, mask, members=members
-    )
+    return Model(terms, sites.shape, topology.edge_count, topology.offsets, *evidence, mask, members=members)
 
 
 def assemble_continuous(
@@ -86,7 +84,6 @@ def assemble_continuous(
         model.shape,
         model.edge_count,
         model.offsets,
-        model.ends,
         pinned,
         values,
         mask,
@@ -138,7 +135,7 @@ def _with_small_factors(sites: SiteCosts, cliques: Cliques, mask: Array | None, 
 def _with_pairs(topology: Topology, pairwise: Pairwise, pairs: Cliques, reserve: Reserve) -> tuple[Topology, Pairwise]:
     """Appends two-site factors as edges with their own tables. A grid becomes an edge list for it."""
     reserve(96 * topology.edge_count, "the graph")
-    ends, numbers, weights = list_edges(topology.graph, topology.ends)
+    ends, numbers, weights = list_edges(topology.graph)
     table_starts = pairwise.table_starts[numbers] if len(pairwise.table_starts) else np.full(len(ends), -1)
     pairwise = pairwise._replace(
         tables=np.concatenate([pairwise.tables, pairs.tables]),

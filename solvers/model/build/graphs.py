@@ -33,12 +33,11 @@ class Topology(NamedTuple):
     graph: Graph
     edge_count: int
     offsets: tuple[Offset, ...] = ()  # a grid's or a chain's forward directions
-    ends: I32 = NO_I32  # an edge list's edges × 2
 
 
 def no_edges(sites: int) -> Topology:
     graph = Graph(sites, NO_I64, _NO_LINKS, np.zeros(sites + 1, np.int64), NO_I32, NO_I32, NO_F64, 0)
-    return Topology(graph, 0, (), NO_I32.reshape(0, 2))
+    return Topology(graph, 0)
 
 
 def from_ends(sites: int, ends: I32, weights: F64) -> Topology:
@@ -46,7 +45,7 @@ def from_ends(sites: int, ends: I32, weights: F64) -> Topology:
     starts, halves = grouped(ends.reshape(-1), sites)
     neighbours = np.empty_like(halves)
     in_chunks(functools.partial(find_neighbours, ends.reshape(-1), halves, neighbours), len(halves), chunk_size(8))
-    return Topology(Graph(sites, NO_I64, _NO_LINKS, starts, neighbours, halves, weights, 0), len(ends), (), ends)
+    return Topology(Graph(sites, NO_I64, _NO_LINKS, starts, neighbours, halves, weights, 0), len(ends))
 
 
 def as_edge_list(topology: Topology, reserve: Reserve) -> Topology:
@@ -54,7 +53,7 @@ def as_edge_list(topology: Topology, reserve: Reserve) -> Topology:
     if not topology.offsets:
         return topology
     reserve(96 * topology.edge_count, "the graph")
-    ends, _, weights = list_edges(topology.graph, topology.ends)
+    ends, _, weights = list_edges(topology.graph)
     return from_ends(topology.graph.sites, ends, weights)
 
 

@@ -24,7 +24,7 @@ def without_repeats(model: Model) -> tuple[Model, I64]:
         weights = np.bincount(leaders, weights, len(ends)).astype(np.float64)
     topology = from_ends(model.sites, ends[kept], weights[kept])
     terms = model.terms._replace(graph=topology.graph, pairwise=pairwise, factors=_merged_factors(model))
-    return dataclasses.replace(model, terms=terms, edge_count=len(kept), offsets=(), ends=topology.ends), kept
+    return dataclasses.replace(model, terms=terms, edge_count=len(kept), offsets=()), kept
 
 
 def _with_summed_tables(model: Model, leaders: I64, kept: I64) -> tuple[Pairwise, Array]:
