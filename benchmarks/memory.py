@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.harness import header, ms, multipart, peak_memory, post, row, service
 from benchmarks.models import cases
+from benchmarks.models import volume as volume_case
 
 
 def _grid(*shape):
@@ -29,6 +30,8 @@ def run(options):
             _peaks(f"{case.name}, {case.size}", case.model(), ("icm", "local_hcf", "auto"))
     if options.models or options.only not in "costs":
         return
+    plain = volume_case().model() | {"graph": {"type": "grid"}}
+    _peaks("volume without weights", plain, ("icm", "local_hcf", "auto"))
     volume = _grid(256, 256, 128, 5)
     _peaks("costs, 256 × 256 × 128 × 5", volume, ("icm", "local_hcf", "auto"))
     channels_first = {"probs": np.moveaxis(volume["unary"]["costs"], -1, 0).copy(), "label_axis": 0}

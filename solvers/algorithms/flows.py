@@ -19,7 +19,7 @@ _USUAL_TILES = 4
 # A tile is at least this many arcs deep, or most of its flow would want to leave it. A half has only one border, so
 # half of that will do. Most volumes are too shallow for any other tiles.
 _TILE_DEPTH = 16
-# After this many rounds every node is woken, which brings back the time bound of plain push and relabel.
+# After this many rounds no search ends early, which brings back the time bound of plain push and relabel.
 _FRUGAL_ROUNDS = 60
 # The work of one round for each node that is awake, and for each of its arcs.
 _NODE_WORK, _ARC_WORK = 20, 4
@@ -55,9 +55,9 @@ class FlowNetwork:
         """
         size, arcs = self.size, len(self.flow.residual)
         depth, halves = size // max(1, self.reach), [0, size // 2, size]
-        tiles = (
-            min(max(_USUAL_TILES, arcs // _MOST_TILE_ARCS), arcs // _FEWEST_TILE_ARCS, depth // _TILE_DEPTH) // 2 * 2
-        )
+        most = min(arcs // _FEWEST_TILE_ARCS, depth // _TILE_DEPTH)
+        pairs = min(most, max(_USUAL_TILES, arcs // _MOST_TILE_ARCS)) // 2
+        tiles = 2 * pairs
         if tiles < _USUAL_TILES:
             return [halves, [0, size]] if arcs >= 2 * _FEWEST_TILE_ARCS and depth >= _TILE_DEPTH else [[0, size]]
         marks = [size * mark // (2 * tiles) for mark in range(2 * tiles + 1)]

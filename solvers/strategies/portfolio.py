@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from solvers.algorithms.contraction.buckets import QUICK_WORK
 from solvers.algorithms.contraction.grids import sweep_bits
@@ -54,9 +55,9 @@ def portfolio(model: Model, run: Run, insists: bool, lay_out: LayOut = laid_out)
         with _stopping_for_memory():
             yield from stage("proof", Proof(best, insists).steps(), run)
     elif lay_out is laid_out and expansion_is_likely(model):
-        yield from on_gathered_copy(
-            model, run, lambda each: _pairwise(each, run, insists, lay_out), turns_memory(model, run)
-        )
+        # A layout that the caller keeps is for the model itself, never for a copy.
+        pairwise = partial(_pairwise, run=run, insists=insists, lay_out=lay_out)
+        yield from on_gathered_copy(model, run, pairwise, turns_memory(model, run))
     else:
         yield from _pairwise(model, run, insists, lay_out)
 

@@ -147,11 +147,13 @@ def _expansions(best: Incumbent, keeps_flows: bool, from_scratch: bool) -> Gener
     """Until no move is left, or another cycle of labels is not worth its work. Returns the work of all."""
     labels, floor = best.model.labels, cost_range(best.model).floor
     yield best.progress(0, 0)
+    # Its start may be far worse than the best labeling, which must not be lost if the run ends early.
     worker = frugal_start(best.model, best.run) if from_scratch else best
-    moves = Expansions(worker, keeps_flows)
+    # From scratch the sites hold label 0, so that one comes last.
+    moves, first = Expansions(worker, keeps_flows), int(from_scratch)
     cycle = deque([(worker.energy, 0)], maxlen=labels + 1)
     for row in itertools.count(1):
-        changed = moves.expand((row - 1 + from_scratch) % labels)
+        changed = moves.expand((first + row - 1) % labels)
         if worker.energy < best.energy:
             best.become(worker)
         yield best.progress(row, changed)

@@ -199,7 +199,7 @@ def test_kept_flows_change_no_move(pairwise):
 
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("frugal_rounds", [0, 2, 1000])
-def test_cuts_equal_elimination_however_many_nodes_sleep(frugal_rounds, monkeypatch):
+def test_cuts_equal_elimination_however_early_searches_end(frugal_rounds, monkeypatch):
     monkeypatch.setattr(flows, "_FRUGAL_ROUNDS", frugal_rounds)
     for seed, weight in enumerate([0.3, 3, 30]):
         rng = np.random.default_rng(seed)

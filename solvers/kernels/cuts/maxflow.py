@@ -25,8 +25,10 @@ from solvers.runtime.lanes import higher, lower, span
 CUT_OFF = 2**30
 # A search looks for this share of the deficits that are left, and at most this many times what the last round has
 # delivered. Less makes for more rounds, and more moves excess that is not needed. On photographs, the time changes by
-# under a tenth from half to twice these values.
+# about a tenth from half to twice these values.
 _WANTED_OF_DEFICITS, _WANTED_OF_DELIVERED = 0.5, 4.0
+# It goes on until at least this many nodes have an excess, as a large one, such as a seed's, cannot all leave its node.
+_FEWEST_SOURCES = 32
 # Excess then moves for this many visits to each node that is awake, which takes about as long as the search.
 _VISITS_PER_NODE = 1.5
 # A node's arcs are taken in groups of this many, one bit each.
@@ -201,10 +203,11 @@ def _search(arcs: Arcs, width: int, flow: Preflow, wave: Wave, count: int, wante
     heights, awake, front = flow.heights, wave.awake, 0
     count, room = _find_border(arcs, width, flow, wave, count)
     wanted = min(wanted, room) if is_frugal else np.inf
+    most_of_one = wanted / _FEWEST_SOURCES
     while front < count:
         node = awake[np.uint64(front)]
         _prefetch_node(arcs, width, flow, awake[np.uint64(min(front + _AHEAD, count - 1))])
-        front, wanted = front + 1, wanted - flow.excess[node]
+        front, wanted = front + 1, wanted - lower(flow.excess[node], most_of_one)
         if wanted < 0:
             break
         slots, height = arc_count(arcs, width, node), heights[node] + 1
