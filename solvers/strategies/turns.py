@@ -36,6 +36,8 @@ _OWED_TO_PASSING = 0.2
 _OFFER_WORK = 12
 # TRW-S is crawling if, given the work of two cycles of expansion, it would still leave this share of the excess open.
 _CRAWLING_GAP = 0.008
+# With a gap of this share of the excess, the labeling of TRW-S is mostly noise, and expansion does better from scratch.
+_FAR_OFF_GAP = 0.3
 # The share of the gap that a cycle is expected to win, after what the bound is still expected to rise.
 _EXPECTED_GAIN = 0.3
 # Fewer iterations tell little about how fast the gap falls.
@@ -108,7 +110,7 @@ class Turns:
             is_last = self._passing_is_done()
             if is_last and not self._keeps_messages:
                 passing.network = None
-            yield from stage("expansion", self._expand(is_last=is_last), run)
+            yield from stage("expansion", self._expand(not is_last and self._is_far_off(), is_last), run)
             if is_last:
                 return
 
@@ -132,7 +134,13 @@ class Turns:
         doublings = math.log2(1 + 2 * self._cycle_work / patience.work)
         return bool(patience.gap * patience.decay**doublings > _CRAWLING_GAP * patience.excess + worthwhile)
 
-    def _expand(self, from_scratch: bool = False, is_last: bool = False) -> Steps:
+    def _is_far_off(self) -> bool:
+        """Whether the labeling is still too poor to be a good start for expansion."""
+        patience = self._passing.patience
+        is_raw = self._expanded is None and self._run.initial is None
+        return is_raw and expansion_is_likely(self._model) and patience.gap > _FAR_OFF_GAP * patience.excess
+
+    def _expand(self, from_scratch: bool, is_last: bool = False) -> Steps:
         """A last turn seldom has a second cycle, so it keeps no flows. Without the memory for it, a turn passes."""
         passing, run = self._passing, self._run
         keeps_flows = not is_last and _keeps_flows(self._model, run.memory.available)
@@ -159,6 +167,8 @@ def _expansions(best: Incumbent, keeps_flows: bool, from_scratch: bool) -> Gener
         yield best.progress(row, changed)
         cycle.append((worker.energy, moves.work))
         gain, work = cycle[0][0] - worker.energy, moves.work - cycle[0][1]
-        if moves.settled or (row >= labels and gain <= _worthwhile_share(work) * (worker.energy - floor)):
+        # From scratch, no other method will make up for an early end, however long a cycle takes.
+        worthwhile = NEGLIGIBLE_GAIN if from_scratch else _worthwhile_share(work)
+        if moves.settled or (row >= labels and gain <= worthwhile * (worker.energy - floor)):
             break
     return moves.work
