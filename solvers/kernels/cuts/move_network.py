@@ -204,16 +204,19 @@ def _build_potts_nodes(
         held, offered = labeling[np.uint64(site)], proposal[np.uint64(site)]
         first_arc = node * width if len(arcs.steps) else np.int64(arcs.starts[np.uint64(node)])
         excess = _difference(unary_cost(terms.unary, site, offered), unary_cost(terms.unary, site, held))
-        added = tilted = 0.0
+        added, tilted, parting = 0.0, 0.0, unit * (held != offered)
         for slot in range(width or slots(graph, site)):
             other, edge, weight = link_or_loop(graph, width, site, slot)
             their_held, their_offered = labeling[np.uint64(other)], proposal[np.uint64(other)]
-            neither, theirs = np.int64(held != their_held), np.int64(held != their_offered)
-            ours, both = np.int64(offered != their_held), np.int64(offered != their_offered)
-            # Both arcs get half of the room. A negative room raises the two costs where one site moves alone.
-            half_cost = weight * unit / 2
-            there = higher(half_cost * (theirs + ours - neither - both), 0.0)
-            added += half_cost * (ours - theirs + both - neither)
+            if (their_held == held) & (their_offered == offered):
+                there = higher(weight * parting, 0.0)
+            else:
+                neither, theirs = np.int64(held != their_held), np.int64(held != their_offered)
+                ours, both = np.int64(offered != their_held), np.int64(offered != their_offered)
+                # Both arcs get half of the room. A negative room raises the two costs where one site moves alone.
+                half_cost = weight * unit / 2
+                there = higher(half_cost * (theirs + ours - neither - both), 0.0)
+                added += half_cost * (ours - theirs + both - neither)
             if len(tilts):
                 shift = if_less(widest, 2 * there, 0.0, there) * _tilt_from(tilts, edge, site < other)
                 added, tilted, there = added - shift, tilted + abs(shift), there - shift
@@ -225,7 +228,7 @@ def _build_potts_nodes(
 def build_potts_move(
     terms: Terms, move: Move, arcs: Arcs, flow: Preflow, tilts: F32, widest: float, start: int, stop: int
 ) -> None:
-    """`build_move` where every edge has the Potts potential. It needs no table and no branch, so it is far quicker."""
+    """`build_move` where every edge has the Potts potential. It reads no table, so it is far quicker."""
     width = 2 * len(terms.graph.steps)
     if width == 4:
         _build_potts_nodes(terms, 4, move, arcs, flow, tilts, widest, start, stop)
