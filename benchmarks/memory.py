@@ -39,7 +39,7 @@ def run(options):
     print()
     header("Pixels × 16 labels", "trws, per iteration", "bp, per iteration")
     with service() as server, server.client() as client:
-        for side in (316, 1000, 3162):
+        for side in (316, 1000, 2000):
             requests = (
                 {
                     "model": _grid(side, side, 16),

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
 
+from solvers.algorithms.cuts import cut_memory
 from solvers.algorithms.expansions import Expansions, expansions_memory, is_metric
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.reweighting import Reweighting, moves_memory, reweighting_memory
@@ -40,6 +41,9 @@ _CRAWLING_GAP = 0.008
 _FAR_OFF_GAP = 0.3
 # The share of the gap that a cycle is expected to win, after what the bound is still expected to rise.
 _EXPECTED_GAIN = 0.3
+# With a cut of more bytes, the first turn of expansion is the last, so that the messages need not be held beside it.
+# One cycle then takes about the default time limit anyway.
+_LARGEST_CUT_BESIDE_MESSAGES = 256 << 20
 # Fewer iterations tell little about how fast the gap falls.
 _LEAST_WATCHED = 4
 
@@ -107,10 +111,12 @@ class Turns:
             yield from stage("trws", passing.steps(lambda _: self._passing_is_done() or self._hands_over()), run)
             if not self._hands_over():
                 return
-            is_last = self._passing_is_done()
+            is_done, is_huge = self._passing_is_done(), cut_memory(self._model) > _LARGEST_CUT_BESIDE_MESSAGES
+            from_scratch = not is_done and self._is_far_off()
+            is_last = is_done or (is_huge and not self._keeps_messages)
             if is_last and not self._keeps_messages:
                 passing.network = None
-            yield from stage("expansion", self._expand(not is_last and self._is_far_off(), is_last), run)
+            yield from stage("expansion", self._expand(from_scratch, is_last), run)
             if is_last:
                 return
 

@@ -12,12 +12,14 @@ from solvers.algorithms.expansions import Expansions
 from solvers.algorithms.incumbent import Incumbent
 from solvers.algorithms.passing.layouts import laid_out
 from solvers.algorithms.patience import Patience
+from solvers.algorithms.replacing import frugal_start
 from solvers.engine.driver import solve
 from solvers.engine.run import Run, Stop
 from solvers.errors import TooLarge
 from solvers.methods.expansion import Expansion
 from solvers.methods.icm import Icm
 from solvers.runtime.work import SECOND
+from solvers.strategies import turns
 from solvers.strategies.auto import Auto
 from solvers.strategies.portfolio import portfolio
 from solvers.strategies.turns import Turns
@@ -84,6 +86,20 @@ def test_strong_smoothing_ends_as_low_as_cycles_of_expansion_from_the_first_labe
     assert (np.diff(energies) <= 1e-9).all()
 
 
+def test_expansion_starts_from_scratch_where_trws_hands_over_noise(monkeypatch):
+    model = regions((70, 80), 14, labels=5, connectivity=8)
+    first = solve(model, Auto(), Run())
+    monkeypatch.setattr("solvers.strategies.turns._STRONG_SMOOTHING", np.inf)
+    monkeypatch.setattr("solvers.strategies.turns._FAR_OFF_GAP", 0)
+    monkeypatch.setattr(Turns, "_hands_over", lambda self: self._expanded is None)
+    starts = []
+    monkeypatch.setattr(turns, "frugal_start", lambda *arguments: starts.append(frugal_start(*arguments)) or starts[-1])
+    later = solve(model, Auto(), Run())
+    assert later.trace[0]["method"] == "trws"
+    assert [start.energy for start in starts] == [pytest.approx(first.energy, rel=1e-3)]
+    assert later.energy <= starts[0].energy + 1e-9
+
+
 def test_a_run_that_ends_in_the_first_cycle_is_no_worse_than_the_first_guess():
     costs = np.ones((70, 80, 4))
     costs[:, :40, 2] = costs[:, 40:, 3] = 0
@@ -92,7 +108,8 @@ def test_a_run_that_ends_in_the_first_cycle_is_no_worse_than_the_first_guess():
     assert (methods(solution), solution.energy) == ({"expansion"}, 700)
 
 
-def test_messages_make_room_for_a_last_turn_of_expansion(monkeypatch):
+@pytest.mark.parametrize("is_huge", [False, True])
+def test_messages_make_room_for_a_last_turn_of_expansion(is_huge, monkeypatch):
     alive, layouts, expand = [], [], Expansions.expand
 
     def lay_out(model, run):
@@ -105,7 +122,9 @@ def test_messages_make_room_for_a_last_turn_of_expansion(monkeypatch):
         return expand(moves, label)
 
     monkeypatch.setattr(Expansions, "expand", watched)
-    monkeypatch.setattr(Turns, "_hands_over", Turns._passing_is_done)
+    monkeypatch.setattr(Turns, "_hands_over", (lambda self: True) if is_huge else Turns._passing_is_done)
+    if is_huge:
+        monkeypatch.setattr("solvers.strategies.turns._LARGEST_CUT_BESIDE_MESSAGES", 0)
     model = regions((100, 110), 2)
     last = list(portfolio(model, Run(), insists=False, lay_out=lay_out))[-1]
     assert alive == [False] * len(alive) != []
