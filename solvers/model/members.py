@@ -12,7 +12,7 @@ from solvers.kernels.terms import COST_TYPES, TABLE, Factors, Pairwise, Terms, U
 from solvers.model.build.cliques import NO_FACTORS, Cliques, indexed
 from solvers.model.build.graphs import Topology, from_ends
 from solvers.model.continuous import ContinuousModel
-from solvers.model.model import NO_I64, TALLY_SITES, Array, Members, Model, fact, spans, starts_of
+from solvers.model.model import NO_I64, TALLY_SITES, Array, Members, Model, fact, listed_ends, spans, starts_of
 from solvers.model.scale import HUGE, energy_of, has_huge_costs, sums_by_member, term_costs
 from solvers.runtime.jit import F64, I32, I64
 from solvers.runtime.parallel import in_chunks
@@ -115,7 +115,7 @@ def _edge_list_part(model: Model, start: int, stop: int) -> tuple[Topology, Pair
     graph, pairwise = model.terms.graph, model.terms.pairwise
     halves = graph.halves[graph.starts[start] : graph.starts[stop]]
     edges = np.sort(halves[halves & 1 == 0] >> 1)
-    ends = model.edge_list().ends[edges]
+    ends = listed_ends(model)[edges]
     topology = from_ends(stop - start, ends - np.int32(start), graph.weights[edges])
     if not len(pairwise.table_starts):
         return topology, pairwise

@@ -36,7 +36,7 @@ class EdgeList(NamedTuple):
     weights: F64
 
 
-def _listed_ends(graph: Graph) -> I32:
+def _rebuilt_ends(graph: Graph) -> I32:
     """An edge list's edges × 2."""
     ends = np.empty(len(graph.halves), np.int32)
     ends[graph.halves ^ 1] = graph.neighbours
@@ -46,7 +46,7 @@ def _listed_ends(graph: Graph) -> I32:
 def list_edges(graph: Graph, ends: I32 | None = None) -> EdgeList:
     """`ends` are an edge list's, if they are known. A grid's edges are read off its links."""
     if not len(graph.steps):
-        ends = _listed_ends(graph) if ends is None else ends
+        ends = _rebuilt_ends(graph) if ends is None else ends
         return EdgeList(ends, np.arange(len(ends)), graph.weights)
     firsts = [np.flatnonzero(graph.links & (1 << 2 * direction)) for direction in range(len(graph.steps))]
     directions = np.repeat(np.arange(len(firsts)), [len(sites) for sites in firsts])
@@ -152,7 +152,7 @@ class Model:
         return np.empty(rows * self.terms.unary.labels + 16)
 
     def edge_list(self) -> EdgeList:
-        return list_edges(self.terms.graph, None if self.offsets else _kept_ends(self))
+        return list_edges(self.terms.graph, None if self.offsets else listed_ends(self))
 
     def tally(self, labeling: I32) -> Tally:
         """The unary costs and cliques whose sites are all committed. Global terms are left out."""
@@ -198,9 +198,9 @@ def fact(compute: Callable[[Model], Fact]) -> Callable[[Model], Fact]:
 
 
 @fact
-def _kept_ends(model: Model) -> I32:
-    """Most solves of a large edge list never ask for them, and are spared their memory."""
-    return _listed_ends(model.terms.graph)
+def listed_ends(model: Model) -> I32:
+    """An edge list's edges × 2. Most solves of a large one never ask for them, and are spared their memory."""
+    return _rebuilt_ends(model.terms.graph)
 
 
 def starts_of(counts: Array) -> I64:

@@ -11,7 +11,7 @@ import numpy as np
 from solvers.kernels.model.huge import largest_entries, list_costs
 from solvers.kernels.terms import COST_TYPES, Terms
 from solvers.model.kinds import DISCRETE
-from solvers.model.model import NO_F64, Array, Model, fact
+from solvers.model.model import NO_F64, Array, Model, fact, listed_ends
 from solvers.runtime.direct import direct
 from solvers.runtime.jit import F64
 from solvers.runtime.parallel import in_chunks, in_parallel
@@ -150,7 +150,7 @@ def sums_by_member(model: Model, *arrays: F64) -> F64:
     if model.members is None:
         return np.array([exact_sum(values, ordinary)])
     sites, factors = np.arange(model.sites), model.terms.factors
-    of_edges = sites.repeat(len(model.offsets)) if model.offsets else model.edge_list().ends[:, 0]
+    of_edges = sites.repeat(len(model.offsets)) if model.offsets else listed_ends(model)[:, 0]
     first_sites = np.concatenate([sites, of_edges, factors.sites[factors.starts[:-1]]])
     members = np.tile(np.searchsorted(model.members.starts, first_sites, side="right") - 1, len(arrays))
     huge = np.abs(values) > HUGE * ordinary

@@ -1,13 +1,14 @@
 """Stacks and sequences: each member must get what it would get alone."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
 from solvers.errors import Invalid, Unsupported
-from solvers.model.members import member_energies
+from solvers.model.members import member, member_energies
 from tests.support.oracle import Reference, solve, task_for
 
 LENGTHS = np.array([4, 1, 5, 2, 3])
@@ -215,3 +216,16 @@ def test_members_that_do_not_fit_are_refused(model, cause):
 def test_messages_are_refused_for_members():
     with pytest.raises(Unsupported, match="batch"):
         solve(sequences(COSTS, True), include=["messages"])
+
+
+def test_taking_one_member_of_an_edge_list_costs_nothing_for_the_others():
+    members, ring = 2000, np.c_[np.arange(50), np.roll(np.arange(50), 1)]
+    request = {"stacked": True, "unary": {"costs": np.zeros((members, 50, 2))}, "pairwise": {"type": "potts"}}
+    model = task_for(request | {"graph": {"type": "edges", "edges": ring}}).named.model
+    member(model, 0)
+    tracemalloc.start()
+    last = member(model, members - 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(last.edge_list().ends, ring)
+    assert peak < model.edge_count
