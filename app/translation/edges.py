@@ -38,9 +38,8 @@ def read_edges(
         return _with_tables(graph, potential, topology, sites, members, reader)
     if isinstance(potential, Potts) and (numbers := names.numbered_labels()) is not None:
         topology = graphs.as_edge_list(topology, reader.reserve)
-        return topology, potentials.potts_by_name(
-            potential.weight, list_edges(topology.graph).ends, *numbers, reader.reserve
-        )
+        ends = list_edges(topology.graph).ends
+        return topology, potentials.potts_by_name(potential.weight, ends, *numbers, reader.reserve)
     kind, cap = potentials.KINDS[potential.type], getattr(potential, "cap", None)
     return topology, reader.once(
         "named", (potential,), labels, lambda: potentials.named(kind, potential.weight, cap, labels)

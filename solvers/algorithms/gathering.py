@@ -1,6 +1,6 @@
 """Solving an edge list whose neighbours lie far apart, as in a cloud of points, on a copy in which they lie close.
 
-Cuts are several times quicker there: their searches stay in the cache, and ranges of sites are tiles for threads.
+Cuts are quicker there: their searches stay in the cache, and ranges of sites are tiles for threads.
 """
 
 from collections.abc import Callable

@@ -155,10 +155,8 @@ def _with_own_tables(
 
     count = reach.first_factor - model.sites
     # A grid may have just one weight for each direction.
-    table_starts, weights = (
-        np.full(count, -1, np.int64),
-        np.tile(graph.weights, -(-count // len(graph.weights)))[:count],
-    )
+    weights = np.tile(graph.weights, math.ceil(count / len(graph.weights)))[:count]
+    table_starts = np.full(count, -1, np.int64)
     table_starts[numbers], weights[numbers] = len(pairwise.tables) + starts[:-1], edges.weights[own] != 0
     graph = graph._replace(weights=weights, weights_per_site=len(model.offsets))
     return graph, pairwise._replace(tables=np.concatenate([pairwise.tables, tables]), table_starts=table_starts)

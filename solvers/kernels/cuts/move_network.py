@@ -108,14 +108,17 @@ def pair_halves(positions: I32, twins: I32, start: int, stop: int) -> None:
 
 
 @inline
-def _slot_of(graph: Graph, site: int, half: int) -> int:
-    """On an edge list, by bisection: a site's halves are in ascending order."""
-    first, slot, count = graph.starts[np.uint64(site)], 0, slots(graph, site)
+def _slot_back(graph: Graph, site: int, slot: int, other: int) -> int:
+    """The same edge's slot at its `other` site. On an edge list it is found by bisection, as halves are ascending."""
+    if len(graph.steps):
+        return slot ^ 1
+    half = graph.halves[graph.starts[site] + slot] ^ 1
+    first, back, count = graph.starts[np.uint64(other)], 0, slots(graph, other)
     while count > 1:
         step = count >> 1
-        slot += step * (graph.halves[np.uint64(first + slot + step)] <= half)
+        back += step * (graph.halves[np.uint64(first + back + step)] <= half)
         count -= step
-    return slot
+    return back
 
 
 @kernel
@@ -129,12 +132,7 @@ def list_arcs(terms: Terms, move: Move, arcs: Arcs, start: int, stop: int) -> No
             head, sister = node, arc
             if other >= 0 and move.labeling[other] != move.proposal[other]:
                 head = move.nodes[other]
-                back = (
-                    slot ^ 1
-                    if len(graph.steps)
-                    else _slot_of(graph, other, graph.halves[graph.starts[site] + slot] ^ 1)
-                )
-                sister = arcs.starts[head] + back
+                sister = arcs.starts[head] + _slot_back(graph, site, slot, other)
             arcs.heads[arc], arcs.sisters[arc] = head, sister
 
 

@@ -101,11 +101,13 @@ def survey(
     magnitude, negative, ceiling, whole, forbids = 0.0, 0.0, 0.0, True, False
     shared_extent = extent(shared)
     # Edges whose lowest cost is 0, as under any named potential that attracts, count by their weights alone.
-    least, total, are_whole = _survey_weights(terms.graph, start, stop)
     has_tables = len(terms.pairwise.table_starts) > 0 or len(terms.factors.sites) > 0
-    by_weights = least >= 0 and shared_extent[0] == 0 and not has_tables
-    if by_weights and total > 0:
-        ceiling, whole, forbids = total * shared_extent[1], are_whole and shared_extent[2], shared_extent[3]
+    by_weights = shared_extent[0] == 0 and not has_tables
+    if by_weights:
+        least, total, are_whole = _survey_weights(terms.graph, start, stop)
+        by_weights = least >= 0
+        if by_weights and total > 0:
+            ceiling, whole, forbids = total * shared_extent[1], are_whole and shared_extent[2], shared_extent[3]
     for site in range(start, stop):
         for term in range(-1, 0 if by_weights else slots(terms.graph, site) + len(factors_of(terms.factors, site))):
             low, high, all_whole, infinite = _term_extent(terms, shared_extent, site, term, scratch)
